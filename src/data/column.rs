@@ -1,0 +1,159 @@
+//! Typed columns, and batches of them.
+
+use super::types::{element_field, numbered_fields};
+use super::{FromValue, Interval, Row, Type, Value};
+use crate::error::{Result, bail};
+use arrow::array::*;
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Float64Type, Int64Type};
+use std::sync::Arc;
+
+/// `values` has the Arrow type that [`Type::arrow`] gives for `ty`.
+#[derive(Clone, Debug)]
+pub struct Column {
+    pub ty: Type,
+    pub values: ArrayRef,
+}
+
+impl Column {
+    pub fn new(ty: Type, values: impl Array + 'static) -> Self {
+        Self { ty, values: Arc::new(values) }
+    }
+
+    pub fn nulls(ty: &Type, len: usize) -> Self {
+        Self { ty: ty.clone(), values: new_null_array(&ty.arrow(), len) }
+    }
+
+    pub fn len(&self) -> usize {
+        self.values.len()
+    }
+
+    pub fn slice(&self, offset: usize, len: usize) -> Self {
+        Self { ty: self.ty.clone(), values: self.values.slice(offset, len) }
+    }
+
+    pub fn from_values(ty: &Type, values: Vec<Value>) -> Result<Self> {
+        fn collect<T: FromValue, A: FromIterator<Option<T>>>(values: Vec<Value>) -> Result<A> {
+            values.into_iter().map(Option::<T>::from_value).collect()
+        }
+        let values: ArrayRef = match ty {
+            Type::Boolean => Arc::new(collect::<bool, BooleanArray>(values)?),
+            Type::Double => Arc::new(collect::<f64, Float64Array>(values)?),
+            Type::Varchar | Type::Json => Arc::new(collect::<String, LargeStringArray>(values)?),
+            Type::Blob => Arc::new(collect::<Vec<u8>, LargeBinaryArray>(values)?),
+            Type::Interval => {
+                let bits = values.into_iter().map(|value| match value {
+                    Value::Interval(interval) => Some(interval.to_bits().to_le_bytes()),
+                    _ => None,
+                });
+                Arc::new(FixedSizeBinaryArray::try_from_sparse_iter_with_size(bits, 16)?)
+            }
+            Type::List(element) => {
+                let lists: Vec<Option<Vec<Value>>> = collect::<Vec<Value>, _>(values)?;
+                let offsets = OffsetBuffer::from_lengths(lists.iter().map(|list| list.as_ref().map_or(0, Vec::len)));
+                let nulls = lists.iter().map(Option::is_some).collect();
+                let items = Self::from_values(element, lists.into_iter().flatten().flatten().collect())?;
+                list_array(offsets, items.values, Some(nulls))?
+            }
+            _ => cast(&collect::<i64, Int64Array>(values)?, &ty.arrow())?,
+        };
+        Ok(Self { ty: ty.clone(), values })
+    }
+
+    pub fn value(&self, row: usize) -> Result<Value> {
+        let values = &self.values;
+        if values.data_type() == &DataType::Null || values.is_null(row) {
+            return Ok(Value::Null);
+        }
+        let one = |ty: DataType| cast(&values.slice(row, 1), &ty);
+        Ok(match &self.ty {
+            Type::Boolean => Value::Bool(values.as_boolean().value(row)),
+            Type::BigInt => Value::Int(values.as_primitive::<Int64Type>().value(row)),
+            Type::Varchar | Type::Json => Value::from(values.as_string::<i64>().value(row)),
+            Type::Blob => Value::from(values.as_binary::<i64>().value(row)),
+            Type::Float | Type::Double | Type::Decimal(..) => {
+                Value::Float(one(DataType::Float64)?.as_primitive::<Float64Type>().value(0))
+            }
+            Type::Interval => Value::Interval(Interval::from_bits(self.bits(row))),
+            Type::List(element) => {
+                let items = Self { ty: (**element).clone(), values: values.as_list::<i64>().value(row) };
+                Value::List((0..items.len()).map(|item| items.value(item)).collect::<Result<_>>()?)
+            }
+            Type::Struct(_) => Value::Struct(
+                self.fields().into_iter().map(|(name, field)| Ok((name, field.value(row)?))).collect::<Result<_>>()?,
+            ),
+            ty if ty.is_integer() || matches!(ty, Type::HugeInt | Type::Timestamp | Type::TimestampTz) => {
+                Value::from(one(DataType::Int64)?.as_primitive::<Int64Type>().iter().next().flatten())
+            }
+            ty => bail!(Invalid, "a value of type {ty} cannot be used here"),
+        })
+    }
+
+    /// One value of a 16-byte type: `UHUGEINT`, `INTERVAL` or `UUID`.
+    pub fn bits(&self, row: usize) -> u128 {
+        self.values.as_fixed_size_binary().value(row).try_into().map_or(0, u128::from_le_bytes)
+    }
+
+    /// The fields of a struct column. Other columns have none.
+    pub fn fields(&self) -> Vec<(String, Column)> {
+        let (Type::Struct(fields), Some(array)) = (&self.ty, self.values.as_struct_opt()) else { return Vec::new() };
+        let column = |ty: &Type, values: &ArrayRef| Self { ty: ty.clone(), values: values.clone() };
+        fields.iter().zip(array.columns()).map(|((name, ty), values)| (name.clone(), column(ty, values))).collect()
+    }
+
+    /// The elements of a list column or the entries of a map column, and where each row's begin among them.
+    pub fn elements(&self) -> Option<(OffsetBuffer<i64>, Column)> {
+        let ty = match &self.ty {
+            Type::List(element) => (**element).clone(),
+            Type::Map(key, value) => Type::map_entry(key, value),
+            _ => return None,
+        };
+        let list = self.values.as_list_opt::<i64>()?;
+        let offsets = list.offsets();
+        let (first, last) = (offsets[0] as usize, offsets[list.len()] as usize);
+        let values = list.values().slice(first, last - first);
+        Some((OffsetBuffer::from_lengths(offsets.lengths()), Self { ty, values }))
+    }
+}
+
+pub fn list_array(offsets: OffsetBuffer<i64>, elements: ArrayRef, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
+    Ok(Arc::new(LargeListArray::try_new(element_field(elements.data_type().clone()), offsets, elements, nulls)?))
+}
+
+pub fn struct_array(fields: Vec<ArrayRef>, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
+    let types = numbered_fields(fields.iter().map(|field| field.data_type().clone()));
+    Ok(Arc::new(StructArray::try_new(types, fields, nulls)?))
+}
+
+/// Named columns of one length.
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    pub names: Vec<String>,
+    pub columns: Vec<Column>,
+}
+
+impl Batch {
+    pub fn push(&mut self, name: impl Into<String>, column: Column) {
+        self.names.push(name.into());
+        self.columns.push(column);
+    }
+
+    pub fn len(&self) -> usize {
+        self.columns.first().map_or(0, Column::len)
+    }
+
+    pub fn from_rows(shape: &[(impl AsRef<str>, Type)], mut rows: Vec<Row>) -> Result<Self> {
+        let mut batch = Self::default();
+        for (position, (name, ty)) in shape.iter().enumerate() {
+            let values = rows.iter_mut().map(|row| row.take(position)).collect::<Result<_>>()?;
+            batch.push(name.as_ref(), Column::from_values(ty, values)?);
+        }
+        Ok(batch)
+    }
+
+    pub fn rows(&self) -> Result<Vec<Row>> {
+        let row = |row| self.columns.iter().map(|column| column.value(row)).collect::<Result<_>>().map(Row);
+        (0..self.len()).map(row).collect()
+    }
+}

@@ -1,0 +1,98 @@
+//! Ownership of the C API's objects and strings.
+
+use crate::error::{Error, Result, error};
+use libduckdb_sys as ffi;
+use std::ffi::{CStr, CString, c_char, c_void};
+
+/// A C API object that is destroyed when this is dropped.
+pub struct Owned<T: Copy> {
+    raw: T,
+    destroy: unsafe fn(*mut T),
+}
+
+// SAFETY: DuckDB's objects are not tied to the thread that made them.
+unsafe impl<T: Copy> Send for Owned<T> {}
+
+impl<T: Copy> Owned<T> {
+    /// # Safety
+    /// The caller must own `raw`, and `destroy` must be its destructor.
+    pub unsafe fn new(raw: T, destroy: unsafe fn(*mut T)) -> Self {
+        Self { raw, destroy }
+    }
+
+    pub fn raw(&self) -> T {
+        self.raw
+    }
+
+    pub fn as_mut_ptr(&mut self) -> *mut T {
+        &raw mut self.raw
+    }
+}
+
+impl<T: Copy> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // SAFETY: `new`'s contract, and this is the only call.
+        unsafe { (self.destroy)(&raw mut self.raw) }
+    }
+}
+
+pub fn c_string(text: &str) -> Result<CString> {
+    CString::new(text).map_err(|_| error!(Invalid, "a name cannot hold a NUL character"))
+}
+
+/// An error as the host is told it.
+pub fn c_message(error: &Error) -> CString {
+    CString::new(error.redacted().replace('\0', "\\0")).unwrap_or_default()
+}
+
+/// # Safety
+/// `text` must be null or a C string.
+pub unsafe fn borrowed_text(text: *const c_char) -> String {
+    if text.is_null() {
+        return String::new();
+    }
+    // SAFETY: the contract above.
+    unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned()
+}
+
+/// # Safety
+/// `text` must be null or a C string that DuckDB allocated for the caller.
+pub unsafe fn owned_text(text: *mut c_char) -> String {
+    // SAFETY: the contract above.
+    unsafe {
+        let copy = borrowed_text(text);
+        ffi::duckdb_free(text.cast());
+        copy
+    }
+}
+
+/// Hands `value` to DuckDB, which gives it back to [`drop_boxed`].
+pub fn boxed<T: Send + Sync>(value: T) -> *mut c_void {
+    Box::into_raw(Box::new(value)).cast()
+}
+
+/// # Safety
+/// `value` must come from [`boxed`] with the same `T`.
+pub unsafe extern "C" fn drop_boxed<T>(value: *mut c_void) {
+    // A destructor has nobody to report to.
+    let _ = super::guard(|| {
+        // SAFETY: the contract above.
+        drop(unsafe { Box::from_raw(value.cast::<T>()) });
+        Ok(())
+    });
+}
+
+/// Reads a setting as `context` sees it, and destroys `context`.
+///
+/// # Safety
+/// The caller must own `context`.
+pub unsafe fn setting(context: ffi::duckdb_client_context, name: &CStr) -> Option<String> {
+    // SAFETY: the context is ours, and a value is checked for NULL before it is read as text.
+    unsafe {
+        let context = Owned::new(context, ffi::duckdb_destroy_client_context);
+        let value = ffi::duckdb_client_context_get_config_option(context.raw(), name.as_ptr(), std::ptr::null_mut());
+        let value = Owned::new(value, ffi::duckdb_destroy_value);
+        let is_set = !value.raw().is_null() && !ffi::duckdb_is_null_value(value.raw());
+        is_set.then(|| owned_text(ffi::duckdb_get_varchar(value.raw())))
+    }
+}

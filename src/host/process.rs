@@ -1,0 +1,78 @@
+//! Living in someone else's process: panics, threads and exit.
+
+use crate::error::{Result, error};
+use parking_lot::{Condvar, Mutex};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::OnceLock;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+/// Turns a panic into an error.
+pub fn guard<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(error!(Internal, "lakefront has a bug, please report it: {}", text.unwrap_or("a panic")))
+    })
+}
+
+/// Starts a thread that may run queries, which need as deep a stack as the main thread has.
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    let thread = std::thread::Builder::new().name(format!("lakefront-{name}")).stack_size(8 << 20);
+    Ok(thread.spawn(|| {
+        // A loop that must outlive a panic guards each of its turns. This is for what remains.
+        let _ = guard(|| {
+            work();
+            Ok(())
+        });
+    })?)
+}
+
+/// Wakes a sleeping thread, or tells it to stop.
+#[derive(Default)]
+pub struct Signal {
+    state: Mutex<SignalState>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct SignalState {
+    woken: bool,
+    stopped: bool,
+}
+
+impl Signal {
+    pub fn wake(&self) {
+        self.state.lock().woken = true;
+        self.changed.notify_all();
+    }
+
+    pub fn stop(&self) {
+        self.state.lock().stopped = true;
+        self.changed.notify_all();
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.state.lock().stopped
+    }
+
+    /// Sleeps for at most `limit`. Returns false once the thread is to stop.
+    pub fn sleep(&self, limit: Duration) -> bool {
+        let mut state = self.state.lock();
+        self.changed.wait_while_for(&mut state, |state| !state.woken && !state.stopped, limit);
+        state.woken = false;
+        !state.stopped
+    }
+}
+
+static EXIT_HOOK: OnceLock<fn()> = OnceLock::new();
+
+/// Has `hook` run at a normal exit, before the destructors of everything that is loaded by now. Calling this again,
+/// with the same hook, moves it ahead of what was loaded since. So the hook may run more than once.
+pub fn at_exit(hook: fn()) {
+    extern "C" fn run_hook() {
+        let _ = guard(|| Ok(EXIT_HOOK.get().map(|hook| hook())));
+    }
+    EXIT_HOOK.get_or_init(|| hook);
+    // SAFETY: DuckDB never unloads an extension, so the function is still there at exit.
+    unsafe { libc::atexit(run_hook) };
+}

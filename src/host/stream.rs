@@ -1,0 +1,65 @@
+//! Queries whose results are fetched a chunk at a time.
+
+use super::connection::{QueryResult, read_chunk};
+use super::handle::{Owned, borrowed_text};
+use super::logical_type::LogicalType;
+use super::{Bound, Connection, Lease};
+use crate::data::{Batch, Type};
+use crate::error::Result;
+use libduckdb_sys as ffi;
+
+/// Holds its connection until it is dropped. As a function's output it passes values of any type on untouched.
+pub struct Stream {
+    pub(super) result: QueryResult,
+    pub(super) types: Vec<Type>,
+    names: Vec<String>,
+    _statement: Owned<ffi::duckdb_prepared_statement>,
+    connection: Lease,
+}
+
+impl Lease {
+    /// Starts a query. A transaction that is open on the connection is rolled back when the stream is dropped.
+    pub fn stream(self, sql: &str) -> Result<Stream> {
+        let statement = self.prepare(sql)?;
+        // SAFETY: the statement is alive, and the stream keeps it so.
+        let mut result =
+            QueryResult::of(|result| unsafe { ffi::duckdb_execute_prepared_streaming(statement.raw(), result) })?;
+        let (names, types) = result.columns().into_iter().map(|(name, ty)| (name, ty.describe())).unzip();
+        Ok(Stream { result, types, names, _statement: statement, connection: self })
+    }
+}
+
+impl Iterator for Stream {
+    type Item = Result<Batch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let chunk = self.result.next_chunk().transpose()?;
+        Some(chunk.and_then(|chunk| Ok(Batch { names: self.names.clone(), columns: read_chunk(&chunk)? })))
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // Any statement also closes an unfinished result, which would keep its transaction open.
+        self.connection.roll_back();
+    }
+}
+
+impl Connection {
+    /// The columns that `sql` would return.
+    pub fn describe(&self, sql: &str) -> Result<Bound> {
+        let statement = self.prepare(sql)?;
+        let raw = statement.raw();
+        // SAFETY: the statement is alive and has these columns. Their names and types are copies.
+        let columns = unsafe {
+            let column = |position| {
+                let name = ffi::duckdb_prepared_statement_column_name(raw, position);
+                let text = borrowed_text(name);
+                ffi::duckdb_free(name.cast_mut().cast());
+                (text, LogicalType::own(ffi::duckdb_prepared_statement_column_logical_type(raw, position)))
+            };
+            (0..ffi::duckdb_prepared_statement_column_count(raw)).map(column).collect()
+        };
+        Ok(Bound::of_logical_types(columns))
+    }
+}
