@@ -1,0 +1,104 @@
+# `make demo` and `make test` install what they need under build/. See docs/contributing.md.
+
+ifeq ($(OS),Windows_NT)
+  PYTHON ?= python
+  BIN := build/venv/Scripts
+  LIBRARY := lakefront.dll
+else
+  PYTHON ?= python3
+  BIN := build/venv/bin
+  LIBRARY := liblakefront.$(if $(filter Darwin,$(shell uname -s)),dylib,so)
+endif
+
+# DuckDB's distribution workflow names the platform, and builds for both kinds of Mac on one.
+TARGET_osx_amd64 := x86_64-apple-darwin
+TARGET_osx_arm64 := aarch64-apple-darwin
+CARGO_BUILD_TARGET ?= $(TARGET_$(DUCKDB_PLATFORM))
+
+BUILD := cargo build --release --locked $(addprefix --target ,$(CARGO_BUILD_TARGET))
+STAMP := $(PYTHON) scripts/stamp.py $(or $(CARGO_TARGET_DIR),target)/$(CARGO_BUILD_TARGET)/release/$(LIBRARY) \
+  $(addprefix --platform ,$(DUCKDB_PLATFORM))
+SOURCES := $(shell find src) Cargo.toml Cargo.lock .cargo/config.toml scripts/stamp.py
+RELEASE := build/release/extension/lakefront/lakefront.duckdb_extension
+DEBUG := build/debug/extension/lakefront/lakefront.duckdb_extension
+CONDA := micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
+
+.PHONY: release debug demo shell test lint format bench clean runtime tools servers
+.PHONY: configure configure_ci set_duckdb_version set_duckdb_tag test_release test_debug
+# Both builds pass through the same file in target/.
+.NOTPARALLEL:
+
+release: $(RELEASE)
+debug: $(DEBUG)
+
+$(RELEASE): $(SOURCES)
+	$(BUILD)
+	$(STAMP) --output $@ --repository build/release/repository
+
+# The crate unoptimised and with fail points, on the release build's compiled dependencies.
+$(DEBUG): $(SOURCES)
+	$(BUILD) --features failpoints \
+	  --config profile.release.package.lakefront.opt-level=0 \
+	  --config profile.release.package.lakefront.incremental=true
+	$(STAMP) --output $@
+
+demo: release runtime
+	$(BIN)/python -m examples.demo
+
+shell: release runtime
+	@$(BIN)/python -m scripts.shell $(ARGS)
+
+test: release debug tools servers
+	cargo test --release --locked
+	$(BIN)/python -m pytest $(ARGS)
+
+bench: release tools servers
+	$(BIN)/python -m bench $(ARGS)
+
+lint: tools
+	cargo fmt --check
+	cargo clippy --release --locked --all-targets -- -D warnings
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+format: tools
+	cargo fmt
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+clean:
+	rm -rf build/release build/debug build/demo build/bench
+	cargo clean
+
+# What the targets above need. The venv keeps a copy of each list that it has installed.
+
+install_list = cmp -s $(1) build/venv/$(1) || { $(BIN)/python -m pip install --quiet -r $(1) && cp $(1) build/venv/; }
+
+build/venv/pyvenv.cfg:
+	$(PYTHON) -m venv build/venv
+
+runtime: build/venv/pyvenv.cfg
+	@$(call install_list,requirements.txt)
+
+tools: runtime
+	@$(call install_list,requirements-dev.txt)
+
+servers: build/minio/bin/minio $(if $(shell command -v initdb),,build/postgres/bin/initdb)
+
+build/minio/bin/minio:
+	$(CONDA) "$(CURDIR)/build/minio" minio-server
+
+build/postgres/bin/initdb:
+	$(CONDA) "$(CURDIR)/build/postgres" postgresql
+
+# The targets that DuckDB's distribution workflow calls. Its machines have no servers, so they test file catalogs.
+
+configure: tools
+
+# The C API is stable: one binary serves every engine, and no DuckDB source is checked out.
+configure_ci set_duckdb_version set_duckdb_tag:
+	@:
+
+test_release test_debug: test_%: % tools
+	LAKEFRONT_BUILD=$* $(BIN)/python -m pytest test/sql -k "not postgres and not s3"

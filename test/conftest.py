@@ -1,0 +1,56 @@
+"""Fixtures for every test, and the collector of sqllogictest files. docs/contributing.md describes both."""
+
+import os
+
+import pytest
+import sqllogic
+
+from harness import CATALOGS, Lake
+from harness.postgres import Postgres
+from harness.s3 import S3
+
+
+def pytest_configure():
+    # The developer's own servers and keys must not reach a test.
+    for name in [name for name in os.environ if name.startswith(("PG", "AWS_"))]:
+        del os.environ[name]
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+def pytest_collect_file(file_path, parent):
+    if file_path.suffix == ".test":
+        return sqllogic.File.from_parent(parent, path=file_path)
+    return None
+
+
+def pytest_generate_tests(metafunc):
+    if "catalog_type" in metafunc.fixturenames:
+        marker = metafunc.definition.get_closest_marker("catalogs")
+        metafunc.parametrize("catalog_type", marker.args if marker else CATALOGS)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres(fsync=False) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    with S3() as server:
+        yield server
+
+
+@pytest.fixture
+def s3(s3_server):
+    """The S3 server, running, even if an earlier test stopped it."""
+    s3_server.start()
+    return s3_server
+
+
+@pytest.fixture
+def lake(catalog_type, tmp_path, request):
+    """A place for a new lake, on each kind of catalog or on those of the `catalogs` mark."""
+    server = request.getfixturevalue("postgres") if catalog_type == "postgres" else None
+    with Lake(catalog_type, tmp_path / "lake", server) as place:
+        yield place
