@@ -5,7 +5,7 @@ use super::logical_type::LogicalType;
 use super::stage::{Stage, Staged};
 use super::vector_read::read_vector;
 use crate::data::{Batch, Column, FromValue, Row, Value};
-use crate::error::{Error, Kind, Result, bail};
+use crate::error::{Context, Error, Kind, Result, bail};
 use crate::sql;
 use libduckdb_sys as ffi;
 use std::cell::RefCell;
@@ -91,6 +91,15 @@ impl Connection {
     /// Lets SQL read `batch`, as the table that the result displays as, until the result is dropped.
     pub fn stage(&self, batch: Batch) -> Staged {
         self.stage.add(batch)
+    }
+
+    /// Loads one of DuckDB's own extensions. It is installed first only if the user lets DuckDB do that by itself.
+    pub fn load_extension(&self, name: &str) -> Result<()> {
+        let mut outcome = self.execute(&format!("LOAD {name}"));
+        if outcome.is_err() && self.setting(c"autoinstall_known_extensions").as_deref() == Some("true") {
+            outcome = self.execute(&format!("INSTALL {name}; LOAD {name}"));
+        }
+        outcome.context(|| format!("lakefront needs DuckDB's {name} extension: get it with INSTALL {name}"))
     }
 
     pub fn setting(&self, name: &CStr) -> Option<String> {

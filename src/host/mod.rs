@@ -23,6 +23,8 @@ pub use call::{Bound, Call, Output, Parameter, TableFunction};
 pub use connection::Connection;
 pub use entry::Host;
 pub use pool::{Lease, Pool};
+#[cfg(feature = "failpoints")]
+pub use process::raise;
 pub use process::{Signal, at_exit, guard, spawn};
 pub use scalar_function::{ScalarCall, ScalarFunction};
 pub use stream::Stream;

@@ -76,3 +76,10 @@ pub fn at_exit(hook: fn()) {
     // SAFETY: DuckDB never unloads an extension, so the function is still there at exit.
     unsafe { libc::atexit(run_hook) };
 }
+
+/// Sends a signal to this process.
+#[cfg(feature = "failpoints")]
+pub fn raise(signal: libc::c_int) {
+    // SAFETY: the call takes any number.
+    unsafe { libc::raise(signal) };
+}

@@ -1,0 +1,64 @@
+//! The local file system: syncing and locking.
+
+use crate::error::{Context, Result};
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+
+/// Makes a file's content, or a folder's entries, survive power loss.
+pub fn sync_path(path: &Path) -> Result<()> {
+    // Windows cannot open a folder, and syncs only what is open for writing.
+    if cfg!(windows) && path.is_dir() {
+        return Ok(());
+    }
+    let file = File::options().read(true).write(cfg!(windows)).open(path);
+    file.and_then(|file| file.sync_all()).context(|| format!("cannot sync {}", path.display()))
+}
+
+/// Creates a folder and any missing parents, so that they survive power loss.
+pub fn create_folder(path: &Path) -> Result<()> {
+    let missing: Vec<_> = path.ancestors().take_while(|folder| !folder.exists()).collect();
+    std::fs::create_dir_all(path).context(|| format!("cannot create the folder {}", path.display()))?;
+    missing.iter().filter_map(|folder| folder.parent()).filter(|parent| parent.is_dir()).try_for_each(sync_path)
+}
+
+/// `path` with `suffix` added to its last part.
+pub fn beside(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+/// The folder that a data path names, unless it is a URL.
+pub fn local_path(path: &str) -> Option<&Path> {
+    let path = path.strip_prefix("file://").unwrap_or(path);
+    (!path.contains("://")).then(|| Path::new(path))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Shared,
+    Exclusive,
+}
+
+/// Held until it is dropped or its process dies. It excludes other threads as well as other processes.
+pub struct FileLock(File);
+
+impl FileLock {
+    /// Creates the file if it is missing. Returns `None` if someone else holds it.
+    pub fn try_new(path: &Path, mode: Mode) -> Result<Option<Self>> {
+        let subject = || format!("cannot lock {}", path.display());
+        let file = File::options().create(true).truncate(false).write(true).open(path).context(subject)?;
+        match if mode == Mode::Shared { file.try_lock_shared() } else { file.try_lock() } {
+            Ok(()) => Ok(Some(Self(file))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(cause)) => Err(cause).context(subject),
+        }
+    }
+}
+
+impl Drop for FileLock {
+    fn drop(&mut self) {
+        // Closing would leave the lock with any child that was forked meanwhile.
+        let _ = self.0.unlock();
+    }
+}
