@@ -23,7 +23,7 @@ RELEASE := build/release/extension/lakefront/lakefront.duckdb_extension
 DEBUG := build/debug/extension/lakefront/lakefront.duckdb_extension
 CONDA := micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 
-.PHONY: release debug demo shell test lint format bench clean runtime tools servers
+.PHONY: release debug demo shell test lint format bench clean runtime tools servers clients
 .PHONY: configure configure_ci set_duckdb_version set_duckdb_tag test_release test_debug
 # Both builds pass through the same file in target/.
 .NOTPARALLEL:
@@ -48,7 +48,7 @@ demo: release runtime
 shell: release runtime
 	@$(BIN)/python -m scripts.shell $(ARGS)
 
-test: release debug tools servers
+test: release debug tools servers clients
 	cargo test --release --locked
 	$(BIN)/python -m pytest $(ARGS)
 
@@ -92,13 +92,33 @@ build/minio/bin/minio:
 build/postgres/bin/initdb:
 	$(CONDA) "$(CURDIR)/build/postgres" postgresql
 
+# Other hosts for the one binary: two later shells, an engine that is too old, and Node.
+clients: $(addprefix build/engines/,duckdb-cli/1.5.6 duckdb-cli/2.0.1 duckdb/1.4.4) build/node/node_modules
+
+build/engines/%: | runtime
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ $(subst /,==,$*)
+
+build/node/node_modules: | $(if $(shell command -v npm),,build/nodejs/bin/npm)
+	PATH="$$PATH:$(CURDIR)/build/nodejs/bin" npm install --silent --prefix build/node @duckdb/node-api@1.5.5-r.5
+
+build/nodejs/bin/npm:
+	$(CONDA) "$(CURDIR)/build/nodejs" nodejs
+
 # The targets that DuckDB's distribution workflow calls. Its machines have no servers, so they test file catalogs.
 
 configure: tools
 
 # The C API is stable: one binary serves every engine, and no DuckDB source is checked out.
-configure_ci set_duckdb_version set_duckdb_tag:
+set_duckdb_version set_duckdb_tag:
 	@:
+
+# On Linux it calls these both inside a container and outside, on one folder. The venv belongs to the outside.
+ifeq ($(LINUX_CI_IN_DOCKER),1)
+configure_ci test_release test_debug:
+	@:
+else
+configure_ci: tools
 
 test_release test_debug: test_%: % tools
 	LAKEFRONT_BUILD=$* $(BIN)/python -m pytest test/sql -k "not postgres and not s3"
+endif
