@@ -1,0 +1,81 @@
+"""The table that the topics write to, in a lakefront lake named `lake` and in a stock one named `stock`."""
+
+import itertools
+import time
+from collections.abc import Callable
+
+from harness import Child, Connection, Lake, rows, value
+
+COLUMNS = "(id BIGINT, status VARCHAR, amount DOUBLE)"
+NO_FLUSH = {"flush_interval": "1 hour", "flush_rows": 10**9}
+
+# Inlining is on, as by default. With the default ten retries and their growing waits, rival writers fail or stall.
+STOCK_SETTINGS = """SET SESSION ducklake_max_retry_count = 100000; SET SESSION ducklake_retry_wait_ms = 100;
+                    SET SESSION ducklake_retry_backoff = 1"""
+
+
+def generated(start: int, end: int) -> str:
+    """A query for the rows with those ids."""
+    return f"""SELECT i AS id, ['placed', 'packed', 'en route'][i % 3 + 1] AS status, (hash(i) % 10000) / 100 AS amount
+               FROM range({start}, {end}) t(i)"""
+
+
+def attach_stock(db: Connection | Child, place: Lake) -> None:
+    rows(db, f"{place.attach_sql('stock')}; {STOCK_SETTINGS}; CREATE TABLE IF NOT EXISTS stock.events {COLUMNS}")
+
+
+def open_both(ours: Lake, stock: Lake, **options: object) -> Connection:
+    """One client for both sides."""
+    db = ours.open("lake", **options)
+    rows(db, f"CREATE TABLE lake.events {COLUMNS}")
+    attach_stock(db, stock)
+    return db
+
+
+class Inserter:
+    """A call that commits `size` new rows to one side, and counts them."""
+
+    def __init__(self, db: Connection, side: str, size: int = 1, first_id: int = 0) -> None:
+        self.db, self.size = db, size
+        self.sent = 0
+        self._ids = itertools.count(first_id)
+        if side == "stock":
+            self._row, self._statement = "(%d, 'placed', 9.5e0)", "INSERT INTO stock.events VALUES %s"
+        else:
+            self._row = "{id: %d, status: 'placed', amount: 9.5e0}"
+            self._statement = f"CALL lakefront_insert('lake', 'events', {'%s' if size == 1 else '[%s]'})"
+
+    def __call__(self) -> None:
+        values = ", ".join([self._row % next(self._ids) for _ in range(self.size)])
+        self.db.execute(self._statement % values).fetchall()
+        self.sent += self.size
+
+
+def query(db: Connection, sql: str, ids: Callable[[], int] | None = None) -> Callable[[], object]:
+    """A call that runs `sql`, with the next id in place of `%d`."""
+    return lambda: db.execute(sql % ids() if ids else sql).fetchall()
+
+
+def scattered(count: int) -> Callable[[], int]:
+    """Ids below `count`, far apart and, for `count` calls, all different."""
+    steps = itertools.count(1)
+    return lambda: next(steps) * 2_654_435_761 % count
+
+
+def check_rows(db: Connection | Child, side: str, expected: int) -> None:
+    """A figure counts only if every row arrived, once."""
+    if side == "lake":
+        rows(db, "CALL lakefront_flush('lake')")
+    found = value(db, f"SELECT [count(*), count(DISTINCT id)] FROM {side}.events")
+    assert found == [expected, expected], f"{side} was sent {expected} rows, and has {found[0]} with {found[1]} ids"
+
+
+def insert_until(db: Connection, side: str, size: int, first_id: int, start: float, end: float) -> list[float]:
+    """Inserts between two times of the monotonic clock, which processes share. Returns the calls' boundaries."""
+    insert = Inserter(db, side, size, first_id)
+    time.sleep(max(0, start - time.monotonic()))
+    times = [time.monotonic()]
+    while times[-1] < end:
+        insert()
+        times.append(time.monotonic())
+    return times
