@@ -62,3 +62,15 @@ impl Drop for FileLock {
         let _ = self.0.unlock();
     }
 }
+
+/// An absolute path without links, `..` or DuckDB's `~`, whether or not its last parts exist.
+pub fn resolve(path: &Path) -> Result<PathBuf> {
+    let at_home = path.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    let path = std::path::absolute(at_home.as_deref().unwrap_or(path))?;
+    // On Windows the canonical form is one that DuckDB cannot read.
+    let known = path.ancestors().filter(|_| cfg!(unix)).find_map(|known| {
+        let (real, rest) = (known.canonicalize().ok()?, path.strip_prefix(known).ok()?);
+        Some(real.components().chain(rest.components()).collect())
+    });
+    Ok(known.unwrap_or(path))
+}

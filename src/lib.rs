@@ -1,11 +1,46 @@
+//! lakefront: a write-ahead log in front of DuckLake, as a DuckDB extension. docs/design.md explains the protocol.
+//!
+//! A module imports only those in the rows below its own.
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `functions` | The SQL surface. |
+//! | `runtime` | The open lakes of a database, their threads, and shutdown. |
+//! | `write`, `live` | Rows into an entry; pending entries over the lake. |
+//! | `flush` | Entries into the lake. |
+//! | `pending` | Entries against the present schema, folded by key. |
+//! | `store`, `fit` | A lake with its log and locks; casts, and what the lake cannot hold. |
+//! | `lake`, `wal` | A stock DuckLake; the log in Postgres or SQLite. |
+//! | `pg`, `s3`, `fault` | A Postgres client; S3 options; fail points. |
+//! | `host` | DuckDB's C API, made safe. |
+//! | `data`, `disk`, `error`, `sql`, `time` | Types and columns, files, errors, quoting, waiting. |
+
+#![allow(dead_code)]
+
 mod data;
 mod disk;
 mod error;
 mod fault;
+mod fit;
+mod flush;
+mod functions;
 mod host;
+mod lake;
+mod live;
+mod pending;
+mod pg;
+mod runtime;
 mod s3;
 mod sql;
+mod store;
 mod time;
-fn load(_h: &host::Host) -> error::Result<()> {
-    Ok(())
+mod wal;
+mod write;
+
+/// Runs on `LOAD`, once for each database.
+fn load(host: &host::Host) -> error::Result<()> {
+    host.add_flag(runtime::KEEP_ALIVE, c"Keeps lakes open while the host has no connection to the database")?;
+    let database = runtime::Database::new(host.pool.clone());
+    functions::register(host, &database)?;
+    database.start_monitor()
 }

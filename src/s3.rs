@@ -84,7 +84,8 @@ impl S3Options {
             ("URL_STYLE", &self.url_style),
         ];
         let mut settings = vec!["TYPE s3".to_owned(), format!("SCOPE {}", sql::literal(scope))];
-        settings.extend(texts.iter().filter_map(|(name, text)| Some(format!("{name} {}", sql::literal(text.as_ref()?)))));
+        settings
+            .extend(texts.iter().filter_map(|(name, text)| Some(format!("{name} {}", sql::literal(text.as_ref()?)))));
         settings.extend(self.ssl.map(|ssl| format!("USE_SSL {ssl}")));
         let name = format!("__lakefront_{:016x}", xxh3_64(scope.as_bytes()));
         connection.execute(&format!("CREATE OR REPLACE TEMPORARY SECRET {name} ({})", sql::list(settings)))

@@ -4,7 +4,7 @@ use super::types::{element_field, numbered_fields};
 use super::{FromValue, Interval, Row, Type, Value};
 use crate::error::{Result, bail};
 use arrow::array::*;
-use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use std::sync::Arc;
@@ -29,8 +29,25 @@ impl Column {
         self.values.len()
     }
 
+    /// In bytes.
+    pub fn size(&self) -> usize {
+        self.values.to_data().get_slice_memory_size().unwrap_or(usize::MAX)
+    }
+
     pub fn slice(&self, offset: usize, len: usize) -> Self {
         Self { ty: self.ty.clone(), values: self.values.slice(offset, len) }
+    }
+
+    /// NULL in the rows that `blanked` marks, with nothing of their values left underneath.
+    pub fn blank(&self, blanked: &BooleanBuffer) -> Result<Self> {
+        self.replace(blanked, &Self::nulls(&self.ty, self.len()))
+    }
+
+    /// Takes the rows that `replaced` marks from `other`, which has the same type and length.
+    pub fn replace(&self, replaced: &BooleanBuffer, other: &Self) -> Result<Self> {
+        let sources: Vec<_> =
+            replaced.iter().enumerate().map(|(row, is_replaced)| (usize::from(is_replaced), row)).collect();
+        Ok(Self { ty: self.ty.clone(), values: arrow::compute::interleave(&[&self.values, &other.values], &sources)? })
     }
 
     pub fn from_values(ty: &Type, values: Vec<Value>) -> Result<Self> {
@@ -104,11 +121,7 @@ impl Column {
 
     /// The elements of a list column or the entries of a map column, and where each row's begin among them.
     pub fn elements(&self) -> Option<(OffsetBuffer<i64>, Column)> {
-        let ty = match &self.ty {
-            Type::List(element) => (**element).clone(),
-            Type::Map(key, value) => Type::map_entry(key, value),
-            _ => return None,
-        };
+        let ty = self.ty.element()?;
         let list = self.values.as_list_opt::<i64>()?;
         let offsets = list.offsets();
         let (first, last) = (offsets[0] as usize, offsets[list.len()] as usize);
@@ -141,6 +154,10 @@ impl Batch {
 
     pub fn len(&self) -> usize {
         self.columns.first().map_or(0, Column::len)
+    }
+
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.get(self.names.iter().position(|known| known == name)?)
     }
 
     pub fn from_rows(shape: &[(impl AsRef<str>, Type)], mut rows: Vec<Row>) -> Result<Self> {

@@ -1,12 +1,18 @@
-//! Data in memory: DuckDB's types, columns of them held as Arrow arrays, and single values.
+//! Data in memory: DuckDB's types, columns of them held as Arrow arrays, single values, tables and changes to them.
 //!
 //! Nothing here calls DuckDB.
 
+mod changes;
 mod column;
+#[cfg(test)]
+pub mod samples;
+mod table;
 mod types;
 mod value;
 
+pub use changes::{Changes, Op};
 pub use column::{Batch, Column, list_array, struct_array};
+pub use table::{DefaultValue, Field, Table};
 pub use types::Type;
 pub(crate) use value::row;
 pub use value::{FromValue, Interval, Row, Value};

@@ -93,6 +93,15 @@ impl Type {
         Self::Struct(vec![("key".into(), key.clone()), ("value".into(), value.clone())])
     }
 
+    /// A list's element, or a map's entry.
+    pub fn element(&self) -> Option<Self> {
+        match self {
+            Self::List(element) => Some((**element).clone()),
+            Self::Map(key, value) => Some(Self::map_entry(key, value)),
+            _ => None,
+        }
+    }
+
     pub fn is_nested(&self) -> bool {
         matches!(self, Self::List(_) | Self::Struct(_) | Self::Map(..))
     }

@@ -128,9 +128,13 @@ impl Call {
         value.and_then(T::from_value).context(|| format!("argument {name}"))
     }
 
+    pub fn get_or<T: FromValue>(&self, name: &str, default: T) -> Result<T> {
+        Ok(self.get::<Option<T>>(name)?.unwrap_or(default))
+    }
+
     /// An option that is false unless it is given.
     pub fn flag(&self, name: &str) -> Result<bool> {
-        Ok(self.get::<Option<bool>>(name)?.unwrap_or(false))
+        self.get_or(name, false)
     }
 
     /// An argument of any type, as a column of one row.

@@ -19,7 +19,7 @@ mod table_function;
 mod vector_read;
 mod vector_write;
 
-pub use call::{Bound, Call, Output, Parameter, TableFunction};
+pub use call::{Bound, Call, Handler, Output, Parameter, TableFunction};
 pub use connection::Connection;
 pub use entry::Host;
 pub use pool::{Lease, Pool};

@@ -1,0 +1,112 @@
+//! Rows on their way into one table, each with what it does there.
+
+use super::{Column, Table};
+use crate::error::{Result, error};
+use arrow::array::{Array, ArrayRef, AsArray, LargeBinaryArray, UInt8Array, UInt64Array};
+use arrow::datatypes::{UInt8Type, UInt64Type};
+use arrow::util::bit_util::{get_bit, set_bit};
+use std::sync::Arc;
+
+/// The numbers are part of the WAL's format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op {
+    Insert = 0,
+    Upsert = 1,
+    Update = 2,
+    Delete = 3,
+}
+
+impl Op {
+    pub const ALL: [Self; 4] = [Self::Insert, Self::Upsert, Self::Update, Self::Delete];
+
+    pub fn from_code(code: u8) -> Self {
+        Self::ALL[usize::from(code & 3)]
+    }
+
+    pub fn name(self) -> &'static str {
+        ["insert", "upsert", "update", "delete"][self as usize]
+    }
+
+    /// Whether a row with this operation has a value for every column.
+    pub fn is_whole(self) -> bool {
+        matches!(self, Self::Insert | Self::Upsert)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Changes {
+    pub table: Arc<Table>,
+    /// In rising order. Zero until the rows are in the log.
+    pub lsns: UInt64Array,
+    pub ops: UInt8Array,
+    /// For an update, a bit for each column that it names. NULL for other rows.
+    pub named: LargeBinaryArray,
+    /// One for each of the table's. A cell that its row does not name is NULL.
+    pub columns: Vec<Column>,
+}
+
+impl Changes {
+    pub fn len(&self) -> usize {
+        self.ops.len()
+    }
+
+    pub fn op(&self, row: usize) -> Op {
+        Op::from_code(self.ops.value(row))
+    }
+
+    /// Whether `row` gives a value, NULL included, for the column at `position`.
+    pub fn names(&self, row: usize, position: usize) -> bool {
+        match self.op(row) {
+            Op::Insert | Op::Upsert => true,
+            Op::Update => get_bit(self.named.value(row), position),
+            Op::Delete => self.table.key.contains(&position),
+        }
+    }
+
+    /// Builds the field `named`, from whether an update's row names a column's position.
+    pub fn name_columns(ops: &UInt8Array, width: usize, names: impl Fn(usize, usize) -> bool) -> LargeBinaryArray {
+        let mask = |row| {
+            let mut mask = vec![0; width.div_ceil(8)];
+            (0..width).filter(|position| names(row, *position)).for_each(|position| set_bit(&mut mask, position));
+            mask
+        };
+        ops.values().iter().enumerate().map(|(row, op)| (*op == Op::Update as u8).then(|| mask(row))).collect()
+    }
+
+    pub fn slice(&self, offset: usize, len: usize) -> Self {
+        Self {
+            table: self.table.clone(),
+            lsns: self.lsns.slice(offset, len),
+            ops: self.ops.slice(offset, len),
+            named: self.named.slice(offset, len),
+            columns: self.columns.iter().map(|column| column.slice(offset, len)).collect(),
+        }
+    }
+
+    /// The rows with an LSN above `after` and up to `until`.
+    pub fn between(&self, after: u64, until: u64) -> Self {
+        let count = |limit| self.lsns.values().partition_point(|lsn| *lsn <= limit);
+        self.slice(count(after), count(until).saturating_sub(count(after)))
+    }
+
+    /// Joins parts that have one layout.
+    pub fn concat(parts: &[&Self]) -> Result<Self> {
+        let first = *parts.first().ok_or_else(|| error!(Internal, "no changes to join"))?;
+        if parts.len() == 1 {
+            return Ok(first.clone());
+        }
+        let join = |array: &dyn Fn(&Self) -> &dyn Array| -> Result<ArrayRef> {
+            Ok(arrow::compute::concat(&parts.iter().map(|part| array(part)).collect::<Vec<_>>())?)
+        };
+        let column = |(position, column): (usize, &Column)| {
+            Ok(Column { ty: column.ty.clone(), values: join(&|part| part.columns[position].values.as_ref())? })
+        };
+        Ok(Self {
+            table: first.table.clone(),
+            lsns: join(&|part| &part.lsns)?.as_primitive::<UInt64Type>().clone(),
+            ops: join(&|part| &part.ops)?.as_primitive::<UInt8Type>().clone(),
+            named: join(&|part| &part.named)?.as_binary::<i64>().clone(),
+            columns: first.columns.iter().enumerate().map(column).collect::<Result<_>>()?,
+        })
+    }
+}

@@ -1,0 +1,36 @@
+//! A small table and changes to it, for unit tests.
+
+use super::{Changes, Column, Field, Op, Table, Type, Value};
+use proptest::prelude::*;
+use std::sync::Arc;
+
+/// An operation, a key, and for each of two columns what the row says of it, if it names it.
+pub type Change = (Op, i64, [Option<Option<i64>>; 2]);
+
+pub fn table() -> Arc<Table> {
+    let field = |(id, name): (i64, &str)| {
+        let (children, initial, default) = Default::default();
+        Field { id, name: name.into(), ty: Type::BigInt, nullable: true, children, initial, default }
+    };
+    let fields = (1..).zip(["id", "a", "b"]).map(field).collect();
+    Arc::new(Table { id: 7, schema: "main".into(), name: "t".into(), fields, key: vec![0], layout: 0 }.sealed())
+}
+
+pub fn changes(rows: &[Change]) -> Changes {
+    let column = |cell: &dyn Fn(&Change) -> Option<i64>| {
+        Column::from_values(&Type::BigInt, rows.iter().map(|row| Value::from(cell(row))).collect()).unwrap()
+    };
+    let ops = rows.iter().map(|row| row.0 as u8).collect();
+    Changes {
+        table: table(),
+        lsns: vec![0; rows.len()].into(),
+        named: Changes::name_columns(&ops, 3, |row, position| position == 0 || rows[row].2[position - 1].is_some()),
+        ops,
+        columns: vec![column(&|row| Some(row.1)), column(&|row| row.2[0].flatten()), column(&|row| row.2[1].flatten())],
+    }
+}
+
+pub fn history() -> impl Strategy<Value = Vec<Change>> {
+    let op = prop::sample::select(&Op::ALL[1..]);
+    prop::collection::vec((op, 0..6i64, any::<[Option<Option<i64>>; 2]>()), 1..40)
+}

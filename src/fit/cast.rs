@@ -1,0 +1,102 @@
+//! Casts. DuckDB makes them, except for the commonest, and except that a struct never loses a field in silence.
+
+use super::{Fit, Misfit, native};
+use crate::data::{Batch, Column, Type, Value, list_array, struct_array};
+use crate::error::{Kind, Result, error};
+use crate::host::Connection;
+use arrow::array::{Array, UInt32Array};
+
+#[derive(Clone, Copy)]
+pub struct Caster<'a> {
+    pub connection: &'a Connection,
+    /// The caller's.
+    pub time_zone: Option<&'a str>,
+    pub ignore_unknown: bool,
+}
+
+impl<'a> Caster<'a> {
+    pub fn new(connection: &'a Connection) -> Self {
+        Self { connection, time_zone: None, ignore_unknown: false }
+    }
+
+    pub fn cast(&self, column: &Column, to: &Type) -> Fit<Column> {
+        let first_value = || column.values.logical_nulls().map_or(Some(0), |nulls| nulls.valid_indices().next());
+        if column.ty == *to {
+            return Ok(column.clone());
+        }
+        let Some(first_value) = first_value().filter(|_| column.len() > 0) else {
+            return Ok(Column::nulls(to, column.len()));
+        };
+        let nulls = column.values.nulls().cloned();
+        let values = match (&column.ty, to, column.elements()) {
+            (_, Type::Opaque(name), _) => {
+                return Err(Misfit::new(
+                    first_value,
+                    format!("lakefront cannot write {name} values: use a plain INSERT"),
+                ));
+            }
+            (Type::Struct(from), Type::Struct(fields), _) if from.iter().all(|(name, _)| !name.is_empty()) => {
+                let given = column.fields();
+                let is_known = |name: &str| fields.iter().any(|(known, _)| known.eq_ignore_ascii_case(name));
+                if let Some((name, _)) = given.iter().find(|(name, _)| !self.ignore_unknown && !is_known(name)) {
+                    return Err(Misfit::new(first_value, format!("there is no field {name} in {to}")));
+                }
+                let field = |(name, ty): &(String, Type)| match given
+                    .iter()
+                    .find(|(given, _)| given.eq_ignore_ascii_case(name))
+                {
+                    Some((_, field)) => Ok(self.cast(field, ty).map_err(|misfit| misfit.in_field(name))?.values),
+                    None => Ok(Column::nulls(ty, column.len()).values),
+                };
+                struct_array(fields.iter().map(field).collect::<Fit<_>>()?, nulls)?
+            }
+            (Type::List(_), Type::List(_), Some((offsets, elements)))
+            | (Type::Map(..), Type::Map(..), Some((offsets, elements))) => {
+                let element = to.element().ok_or_else(|| error!(Internal, "{to} has no elements"))?;
+                let elements = self.cast(&elements, &element).map_err(|misfit| misfit.in_list(&offsets))?;
+                list_array(offsets, elements.values, nulls)?
+            }
+            _ => match native::cast(column, to) {
+                Some(values) => values,
+                None => return self.cast_or_blame(column, to),
+            },
+        };
+        Ok(Column { ty: to.clone(), values })
+    }
+
+    /// `len` rows of the value that `text` spells.
+    pub fn repeat(&self, text: Option<&str>, to: &Type, len: usize) -> Fit<Column> {
+        let one = self.cast(&Column::from_values(&Type::Varchar, vec![Value::from(text)])?, to)?;
+        Ok(Column { values: arrow::compute::take(&one.values, &UInt32Array::from_value(0, len), None)?, ..one })
+    }
+
+    /// The one column of a query, which runs in the caller's time zone.
+    pub fn select(&self, query: &str, ty: &Type) -> Result<Column> {
+        let mut result = self.connection.in_time_zone(self.time_zone, || self.connection.batch(query))?;
+        let values =
+            result.columns.pop().map(|column| column.values).filter(|values| *values.data_type() == ty.arrow());
+        Ok(Column { ty: ty.clone(), values: values.ok_or_else(|| error!(Internal, "a query gave no {ty}"))? })
+    }
+
+    fn cast_in_sql(&self, column: &Column, to: &Type) -> Result<Column> {
+        let staged = self.connection.stage(Batch { names: vec!["value".into()], columns: vec![column.clone()] });
+        self.select(&format!("SELECT CAST(value AS {to}) FROM {staged}"), to)
+    }
+
+    /// DuckDB's error names no row, so the first that fails is found by halving.
+    fn cast_or_blame(&self, column: &Column, to: &Type) -> Fit<Column> {
+        let mut cause = match self.cast_in_sql(column, to) {
+            Err(cause) if cause.kind == Kind::Invalid => cause,
+            outcome => return Ok(outcome?),
+        };
+        let (mut row, mut len) = (0, column.len());
+        while len > 1 {
+            match self.cast_in_sql(&column.slice(row, len / 2), to) {
+                Ok(_) => (row, len) = (row + len / 2, len - len / 2),
+                Err(earlier) => (cause, len) = (earlier, len / 2),
+            }
+        }
+        cause.message = cause.message.replace(" when casting from source column value", "").chars().take(500).collect();
+        Err(Misfit { row, cause })
+    }
+}

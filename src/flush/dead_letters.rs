@@ -1,0 +1,34 @@
+//! Entries that can no longer be applied, as rows of `_lakefront.dead_letters`.
+
+use crate::data::{Batch, Changes, Op, Type, row};
+use crate::error::{Error, Result};
+use crate::host::Connection;
+use crate::pending::json_rows;
+use crate::wal::Entry;
+use std::collections::HashMap;
+
+/// A row for each run of one operation on one table.
+pub fn compose(connection: &Connection, dead: &[(Entry, Error)]) -> Result<Batch> {
+    let mut by_layout: HashMap<i64, Vec<&Changes>> = HashMap::new();
+    dead.iter()
+        .flat_map(|(entry, _)| &entry.steps)
+        .for_each(|step| by_layout.entry(step.table.layout).or_default().push(step));
+    let mut objects = HashMap::new();
+    for (layout, steps) in by_layout {
+        objects.insert(layout, json_rows(connection, &Changes::concat(&steps)?)?.into_iter());
+    }
+    let mut letters = Vec::new();
+    for (entry, cause) in dead {
+        let runs = entry.steps.iter().flat_map(|step| {
+            step.ops.values().chunk_by(PartialEq::eq).map(move |run| (step, Op::from_code(run[0]), run.len()))
+        });
+        for (number, (step, op, len)) in runs.enumerate() {
+            let rows: Vec<_> = objects.get_mut(&step.table.layout).into_iter().flatten().take(len).collect();
+            let rows = format!("[{}]", rows.join(","));
+            letters.push(row![entry.lsn, number, step.table.to_string(), op.name(), rows, cause.redacted()]);
+        }
+    }
+    let numbers = ["lsn", "step"].map(|name| (name, Type::BigInt));
+    let texts = ["table_name", "op", "rows", "error"].map(|name| (name, Type::Varchar));
+    Batch::from_rows(&[&numbers[..], &texts].concat(), letters)
+}

@@ -1,0 +1,18 @@
+//! Removes entries that are flushed and no longer wanted.
+
+use crate::error::Result;
+use crate::host::Connection;
+use crate::store::Store;
+use std::time::Duration;
+
+/// `retention` stands in for the lake's `wal_retention`.
+pub fn trim(store: &Store, connection: &Connection, retention: Option<Duration>) -> Result<()> {
+    let control = store.log.control()?;
+    if control.trimmed < control.flushed {
+        let retention =
+            retention.map_or_else(|| store.settings(connection).map(|settings| settings.wal_retention), Ok)?;
+        let flushed = control.flushed.min(store.position(connection)?.watermark);
+        store.log.trim(store.log.trim_point(flushed, retention)?)?;
+    }
+    Ok(())
+}

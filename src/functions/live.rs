@@ -1,0 +1,56 @@
+//! What the live views call. Users do not.
+
+use super::Function;
+use crate::data::{Batch, Type, Value};
+use crate::error::Result;
+use crate::host::{Bound, Call, Connection, Output, ScalarCall, ScalarFunction};
+use crate::live::{Part, Reader};
+use crate::runtime::{Database, OpenLake};
+
+pub fn scalars() -> Vec<ScalarFunction<Database>> {
+    let scalar = |name, more: &[&'static str], run| {
+        let mut arguments = vec![("lake", Type::Varchar.into())];
+        arguments.extend(["connection", "transaction"].map(|name| (name, Type::UBigInt.into())));
+        arguments.extend(more.iter().map(|name| (*name, Type::Varchar.into())));
+        ScalarFunction { name, arguments, optional: 0, returns: Type::Varchar, run }
+    };
+    vec![
+        scalar("__lakefront_view", &["schema", "table"], |database, call| {
+            let (schema, table): (String, String) = (call.get("schema")?, call.get("table")?);
+            view_sql(database, call, |lake, connection, reader| {
+                lake.live.table_sql(&lake.store, connection, reader, &schema, &table)
+            })
+        }),
+        scalar("__lakefront_position", &[], |database, call| {
+            view_sql(database, call, |lake, connection, reader| lake.live.position_sql(&lake.store, connection, reader))
+        }),
+    ]
+}
+
+fn view_sql(
+    database: &Database,
+    call: &ScalarCall,
+    sql: impl FnOnce(&OpenLake, &Connection, Reader) -> Result<String>,
+) -> Result<Value> {
+    let lake = database.get(&call.get::<String>("lake")?)?;
+    let reader = Reader { connection: call.get("connection")?, transaction: call.get("transaction")? };
+    lake.named(sql(&lake, &*database.pool.get()?, reader)).map(Value::Text)
+}
+
+pub fn pending() -> Function {
+    Function::new("__lakefront_pending", |_, call| Ok(Output::batch(call.state::<Batch>()?.clone())))
+        .argument("lake", Type::Varchar)
+        .argument("connection", Type::BigInt)
+        .argument("transaction", Type::BigInt)
+        .argument("table_id", Type::BigInt)
+        .argument("part", Type::BigInt)
+        .binds(bind_pending)
+}
+
+fn bind_pending(database: &Database, call: &Call) -> Result<Bound> {
+    let lake = database.get(&call.get::<String>("lake")?)?;
+    let reader = Reader { connection: call.get("connection")?, transaction: call.get("transaction")? };
+    let (table_id, part) = (call.get("table_id")?, Part::from_number(call.get("part")?)?);
+    let batch = lake.named(lake.live.pending(&lake.store, &*database.pool.get()?, reader, table_id, part))?;
+    Ok(Bound::like(&batch)?.with_state(batch))
+}

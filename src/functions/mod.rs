@@ -1,0 +1,33 @@
+//! The SQL surface. Each function reads its arguments, calls one method, and shapes the rows.
+
+mod help;
+mod lakes;
+mod live;
+mod writes;
+
+use crate::error::Result;
+use crate::host::{Call, Connection, Host, TableFunction};
+use crate::runtime::Database;
+use crate::store::Store;
+use std::sync::Arc;
+
+type Function = TableFunction<Database>;
+
+/// The functions that users call, in the order of `lakefront_help`.
+fn public() -> Vec<Function> {
+    [lakes::functions(), writes::functions(), help::functions()].into_iter().flatten().collect()
+}
+
+pub fn register(host: &Host, database: &Arc<Database>) -> Result<()> {
+    public()
+        .into_iter()
+        .chain([live::pending()])
+        .try_for_each(|function| host.add_table_function(database, function))?;
+    let mut scalars = writes::scalars().into_iter().chain(live::scalars());
+    scalars.try_for_each(|function| host.add_scalar_function(database, function))
+}
+
+/// Runs `work` on the open lake that the argument `lake` names.
+fn on_lake<T>(database: &Database, call: &Call, work: impl FnOnce(&Store, &Connection) -> Result<T>) -> Result<T> {
+    database.get(&call.get::<String>("lake")?)?.with(work)
+}

@@ -1,0 +1,173 @@
+//! Keys, writes, producers and dead letters.
+
+use super::{Function, on_lake};
+use crate::data::{Column, Op, Type, Value, row};
+use crate::error::Result;
+use crate::host::{Call, Handler, Output, Parameter, ScalarCall, ScalarFunction};
+use crate::lake::books;
+use crate::runtime::Database;
+use crate::write::{self, Step, Verb, Write};
+
+pub fn functions() -> Vec<Function> {
+    let to_table = |name, run: Handler<Database, Output>| {
+        writes(
+            Function::new(name, run)
+                .argument("lake", Type::Varchar)
+                .argument("table", Type::Varchar)
+                .argument("rows", Parameter::Any),
+        )
+    };
+    let producers =
+        |function: Function| function.returns(&["producer"], Type::Varchar).returns(&["sequence", "lsn"], Type::BigInt);
+    vec![
+        Function::new("lakefront_set_key", set_key)
+            .about("Declares a table's key, which upsert, update and delete need.")
+            .example("CALL lakefront_set_key('lake', 'orders', ['id'])")
+            .argument("lake", Type::Varchar)
+            .argument("table", Type::Varchar)
+            .argument("columns", Type::list(Type::Varchar))
+            .returns(&["table_name"], Type::Varchar)
+            .returns(&["key"], Type::list(Type::Varchar)),
+        to_table("lakefront_insert", |database, call| write_rows(database, call, Verb::All(Op::Insert)))
+            .about("Appends rows to a table without a key. Also a scalar function, for a query's rows.")
+            .example("CALL lakefront_insert('lake', 'events', {kind: 'click'})"),
+        to_table("lakefront_upsert", |database, call| write_rows(database, call, Verb::All(Op::Upsert)))
+            .about("Replaces or adds whole rows by key. Also a scalar function, for a query's rows.")
+            .example("CALL lakefront_upsert('lake', 'orders', {id: 1, status: 'en route'})"),
+        to_table("lakefront_update", |database, call| write_rows(database, call, Verb::All(Op::Update)))
+            .about("Sets the named columns of rows that exist. Also a scalar function, for a query's rows.")
+            .example("CALL lakefront_update('lake', 'orders', {id: 1, status: 'delivered'})")
+            .option("set_nulls", Type::Boolean),
+        to_table("lakefront_delete", |database, call| write_rows(database, call, Verb::All(Op::Delete)))
+            .about("Removes rows by key. Also a scalar function, for a query's rows.")
+            .example("CALL lakefront_delete('lake', 'orders', [{id: 1}, {id: 2}])"),
+        to_table("lakefront_apply", |database, call| write_rows(database, call, Verb::Apply))
+            .about("Applies a stream of changes in order. Each row says what it does.")
+            .example("CALL lakefront_apply('lake', 'orders', [{op: 'c', id: 3}, {op: 'd', id: 1}])")
+            .option("op_column", Type::Varchar),
+        writes(
+            Function::new("lakefront_write", write_batch)
+                .argument("lake", Type::Varchar)
+                .argument("batch", Parameter::Any),
+        )
+        .about("Makes several writes, to any tables, as one: all of them or none.")
+        .example("CALL lakefront_write('lake', {orders: {upsert: [{id: 4}]}, events: {insert: [{kind: 'new'}]}})")
+        .option("set_nulls", Type::Boolean)
+        .option("op_column", Type::Varchar),
+        producers(Function::new("lakefront_producers", |database, call| {
+            on_lake(database, call, write::producers).map(Output::Rows)
+        }))
+        .about("Where each producer resumes.")
+        .example("FROM lakefront_producers('lake')")
+        .argument("lake", Type::Varchar),
+        producers(Function::new("lakefront_reset_producer", reset_producer))
+            .about("Forgets a producer, so that it can start from any sequence. Returns where it stood.")
+            .example("CALL lakefront_reset_producer('lake', 'kafka-0')")
+            .argument("lake", Type::Varchar)
+            .argument("producer", Type::Varchar),
+        Function::new("lakefront_dead_letters", dead_letters)
+            .about("The writes that a later change of schema made impossible to apply.")
+            .example("FROM lakefront_dead_letters('lake')")
+            .argument("lake", Type::Varchar)
+            .returns(&["lsn"], Type::BigInt)
+            .returns(&["table_name", "op"], Type::Varchar)
+            .returns(&["rows"], Type::Json)
+            .returns(&["error"], Type::Varchar),
+        Function::new("lakefront_purge_dead_letters", purge_dead_letters)
+            .about("Deletes the dead letters up to an LSN, or all of them.")
+            .example("CALL lakefront_purge_dead_letters('lake', up_to => 42)")
+            .argument("lake", Type::Varchar)
+            .option("up_to", Type::BigInt)
+            .returns(&["row_count"], Type::BigInt),
+    ]
+}
+
+/// Adds what all writes take and return.
+fn writes(function: Function) -> Function {
+    function
+        .option("producer", Type::Varchar)
+        .option("sequence", Type::BigInt)
+        .option("first_sequence", Type::BigInt)
+        .option("ignore_unknown", Type::Boolean)
+        .returns(&["lsn", "row_count"], Type::BigInt)
+        .returns(&["duplicate"], Type::Boolean)
+}
+
+pub fn scalars() -> Vec<ScalarFunction<Database>> {
+    let scalar = |name, run| {
+        let [lake, table, producer] = ["lake", "table", "producer"].map(|name| (name, Type::Varchar.into()));
+        let arguments = vec![lake, table, ("rows", Parameter::Any), producer, ("sequence", Type::BigInt.into())];
+        ScalarFunction { name, arguments, optional: 2, returns: Type::BigInt, run }
+    };
+    vec![
+        scalar("lakefront_insert", |database, call| write_scalar(database, call, Op::Insert)),
+        scalar("lakefront_upsert", |database, call| write_scalar(database, call, Op::Upsert)),
+        scalar("lakefront_update", |database, call| write_scalar(database, call, Op::Update)),
+        scalar("lakefront_delete", |database, call| write_scalar(database, call, Op::Delete)),
+    ]
+}
+
+fn any(call: &Call, name: &str) -> Result<Column> {
+    Ok(call.column(name)?.unwrap_or_else(|| Column::nulls(&Type::Null, 1)))
+}
+
+fn write_rows(database: &Database, call: &Call, verb: Verb) -> Result<Output> {
+    write_steps(database, call, vec![Step { table: call.get("table")?, verb, rows: any(call, "rows")? }])
+}
+
+fn write_batch(database: &Database, call: &Call) -> Result<Output> {
+    write_steps(database, call, write::parse_batch(&any(call, "batch")?)?)
+}
+
+fn write_steps(database: &Database, call: &Call, steps: Vec<Step>) -> Result<Output> {
+    let written = database.get(&call.get::<String>("lake")?)?.write(&Write {
+        steps,
+        sequence: write::sequence(call.get("producer")?, call.get("first_sequence")?, call.get("sequence")?)?,
+        ignore_unknown: call.flag("ignore_unknown")?,
+        set_nulls: call.flag("set_nulls")?,
+        op_column: &call.get_or("op_column", "op".to_owned())?,
+        time_zone: call.time_zone.as_deref(),
+    })?;
+    Ok(Output::row(row![written.lsn, written.row_count, written.duplicate]))
+}
+
+/// A query's rows all have the same columns, so a NULL in one is meant.
+fn write_scalar(database: &Database, call: &ScalarCall, op: Op) -> Result<Value> {
+    let written = database.get(&call.get::<String>("lake")?)?.write(&Write {
+        steps: vec![Step { table: call.get("table")?, verb: Verb::All(op), rows: call.column("rows")? }],
+        sequence: write::sequence(call.get("producer")?, None, call.get("sequence")?)?,
+        ignore_unknown: false,
+        set_nulls: true,
+        op_column: "op",
+        time_zone: call.time_zone,
+    })?;
+    Ok(written.lsn.into())
+}
+
+fn set_key(database: &Database, call: &Call) -> Result<Output> {
+    let (table, columns): (String, Vec<String>) = (call.get("table")?, call.get("columns")?);
+    let table = on_lake(database, call, |store, connection| write::set_key(store, connection, &table, &columns))?;
+    Ok(Output::row(row![table.to_string(), table.key_fields().map(|field| &field.name).collect::<Vec<_>>()]))
+}
+
+fn reset_producer(database: &Database, call: &Call) -> Result<Output> {
+    let producer: String = call.get("producer")?;
+    on_lake(database, call, |store, connection| write::reset_producer(store, connection, &producer)).map(Output::Rows)
+}
+
+fn dead_letters(database: &Database, call: &Call) -> Result<Output> {
+    let query = on_lake(database, call, |store, connection| {
+        Ok(store.has_books(connection)?.then(|| books::dead_letters_sql(&store.twin.name)))
+    })?;
+    let stream = query.map(|query| database.pool.get_for_stream()?.stream(&query));
+    Ok(Output::Streams(Box::new(stream.into_iter())))
+}
+
+fn purge_dead_letters(database: &Database, call: &Call) -> Result<Output> {
+    let up_to = call.get_or("up_to", i64::MAX)?;
+    let count = on_lake(database, call, |store, connection| {
+        let purge = || books::purge_dead_letters(connection, &store.twin.name, up_to);
+        if store.has_books(connection)? { store.change_books(connection, "purge dead letters", purge) } else { Ok(0) }
+    })?;
+    Ok(Output::row(row![count]))
+}

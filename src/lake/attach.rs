@@ -1,0 +1,197 @@
+//! Attaching a lake, and its hidden twin.
+
+use super::{Catalog, Lake, books, working};
+use crate::data::{Row, Value};
+use crate::error::{Result, bail};
+use crate::host::Connection;
+use crate::{disk, sql};
+use parking_lot::Mutex;
+use std::path::Path;
+
+const SQLITE_OPTIONS: &str = "META_JOURNAL_MODE 'WAL', META_BUSY_TIMEOUT 30000";
+
+pub struct Attach<'a> {
+    pub name: &'a str,
+    pub catalog: &'a Catalog,
+    pub namespace: &'a str,
+    pub data_path: Option<&'a str>,
+    pub inlining_row_limit: u64,
+    pub encrypted: bool,
+    pub read_only: bool,
+}
+
+impl Attach<'_> {
+    /// Also returns whether the lake is new. Unless it is read-only, the caller keeps other creators out.
+    pub fn run(&self, connection: &Connection) -> Result<(Lake, bool)> {
+        connection.load_extension("ducklake")?;
+        if !matches!(self.catalog, Catalog::DuckDb(_)) {
+            connection.load_extension(&format!("{}_scanner", self.catalog.kind()))?;
+        }
+        let created = !self.attach_existing(connection)?;
+        if created {
+            self.create(connection)?;
+        }
+        let lake = Lake::find(connection, self.name).and_then(|lake| self.check_data_path(&lake).map(|()| lake));
+        Ok((lake.inspect_err(|_| drop(detach(connection, self.name)))?, created))
+    }
+
+    fn attach_existing(&self, connection: &Connection) -> Result<bool> {
+        if self.catalog.file().is_some_and(|file| !file.exists()) {
+            return Ok(false);
+        }
+        let mut options = vec!["CREATE_IF_NOT_EXISTS false".to_owned()];
+        if let Some(data_path) = working::data_path(self.catalog)? {
+            options.push(format!("DATA_PATH {}, OVERRIDE_DATA_PATH true", sql::literal(&data_path)));
+        }
+        match self.attach(connection, options) {
+            Err(cause) if cause.message.contains("creating a new DuckLake is explicitly disabled") => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
+    }
+
+    fn create(&self, connection: &Connection) -> Result<()> {
+        if self.read_only {
+            bail!(Invalid, "there is no such lake, and a read-only open creates none: check catalog and namespace");
+        }
+        let beside_catalog = self.catalog.file().map(|file| disk::beside(file, ".files").display().to_string());
+        let Some(data_path) = self.data_path.map(String::from).or(beside_catalog) else {
+            bail!(Invalid, "namespace {} holds no lake yet: to create one, give the option data_path", self.namespace);
+        };
+        let data_path = absolute(&data_path)?;
+        disk::local_path(&data_path).map_or(Ok(()), disk::create_folder)?;
+        self.attach(connection, vec![format!("DATA_PATH {}", sql::literal(&data_path))])?;
+        self.catalog.file().and_then(Path::parent).map_or(Ok(()), disk::sync_path)
+    }
+
+    fn attach(&self, connection: &Connection, mut options: Vec<String>) -> Result<()> {
+        let limit = if working::is_working_catalog(self.catalog) { 0 } else { self.inlining_row_limit };
+        options.push(format!("DATA_INLINING_ROW_LIMIT {limit}"));
+        options.extend(self.encrypted.then(|| "ENCRYPTED true".into()));
+        options.extend(self.read_only.then(|| "READ_ONLY".into()));
+        options.extend(match self.catalog {
+            Catalog::Postgres(_) => Some(format!("METADATA_SCHEMA {0}, META_SCHEMA {0}", sql::literal(self.namespace))),
+            Catalog::Sqlite(_) if self.read_only => Some("META_BUSY_TIMEOUT 30000".into()),
+            Catalog::Sqlite(_) => Some(SQLITE_OPTIONS.into()),
+            _ => None,
+        });
+        attach(connection, &self.catalog.attach_path(), self.name, options)
+    }
+
+    fn check_data_path(&self, lake: &Lake) -> Result<()> {
+        match self.data_path {
+            Some(given) if absolute(given)? != absolute(&lake.data_path)? => bail!(
+                Invalid,
+                "data_path is {given}, but this lake keeps its files in {}: leave the option out. If they have moved, \
+                 ATTACH the lake with OVERRIDE_DATA_PATH and open it without catalog",
+                lake.data_path
+            ),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A relative path would mean another folder to each process.
+fn absolute(data_path: &str) -> Result<String> {
+    match disk::local_path(data_path) {
+        Some(_) if data_path.is_empty() => bail!(Invalid, "data_path is empty: name a folder or an s3:// prefix"),
+        Some(folder) => Ok(disk::resolve(folder)?.display().to_string()),
+        None => Ok(data_path.trim_end_matches('/').to_owned()),
+    }
+}
+
+fn attach(connection: &Connection, path: &str, name: &str, options: Vec<String>) -> Result<()> {
+    let path = sql::literal(&format!("ducklake:{path}"));
+    connection.execute(&format!("ATTACH {path} AS {} ({})", sql::identifier(name), sql::list(options)))
+}
+
+fn detach(connection: &Connection, name: &str) -> Result<()> {
+    connection.execute(&format!("DETACH DATABASE IF EXISTS {}", sql::identifier(name)))
+}
+
+impl Lake {
+    pub fn detach(&self, connection: &Connection) -> Result<()> {
+        detach(connection, &self.name)
+    }
+
+    /// Refuses a lake that the user attached in a way that lakefront cannot work with.
+    pub fn check_adoptable(&self, connection: &Connection) -> Result<()> {
+        if self.options.keys().any(|option| option.starts_with("snapshot_")) {
+            bail!(Invalid, "it is attached at a past snapshot: attach it without SNAPSHOT_VERSION or SNAPSHOT_TIME");
+        }
+        if matches!(self.catalog, Catalog::Sqlite(_))
+            && self.native_value(connection, "SELECT journal_mode FROM pragma_journal_mode")? != Value::from("wal")
+        {
+            bail!(
+                Invalid,
+                "its SQLite catalog is not in WAL journal mode, so a reader would jam the flusher: \
+                 DETACH it, and ATTACH it with ({SQLITE_OPTIONS})"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// A second, hidden attachment of a lake, through which lakefront reads and writes it. It inlines no user's rows, and its
+/// transactions are apart from the user's. It shares the lake's connection to the catalog: detaching one ends both.
+pub struct Twin {
+    pub name: String,
+    /// The stored options, as this attachment last saw them.
+    options: Mutex<Vec<Row>>,
+}
+
+impl Twin {
+    pub fn attach(connection: &Connection, lake: &Lake) -> Result<Self> {
+        let name = format!("__lakefront_{}_{:08x}", lake.name, uuid::Uuid::new_v4().as_fields().0);
+        let mut options = lake.options.clone();
+        options.remove("metadata_parameters");
+        options.insert("hidden".into(), "true".into());
+        options.insert("metadata_catalog".into(), lake.metadata_catalog.clone());
+        options.insert("data_inlining_row_limit".into(), "0".into());
+        let options =
+            options.iter().map(|(option, value)| format!("{} {}", sql::identifier(option), sql::literal(value)));
+        attach(connection, &lake.path, &name, options.chain(lake.read_only.then(|| "READ_ONLY".into())).collect())?;
+        Ok(Self { name, options: Mutex::default() })
+    }
+
+    pub fn detach(&self, connection: &Connection) -> Result<()> {
+        detach(connection, &self.name)
+    }
+
+    /// Takes up the lake's stored options, except for inlining. An attachment reads them only once, and a stored limit
+    /// beats its own. `set_option` in a transaction that is rolled back changes this attachment's copy alone.
+    pub fn follow_options(&self, connection: &Connection, lake: &Lake) -> Result<()> {
+        let stored = connection.rows(&format!(
+            "SELECT o.key, CASE WHEN o.key = 'data_inlining_row_limit' THEN '0' ELSE o.value END, s.schema_name, t.table_name
+             FROM {} o
+             LEFT JOIN {} t ON o.scope = 'table' AND t.table_id = o.scope_id AND t.end_snapshot IS NULL
+             LEFT JOIN {} s ON s.schema_id = CASE WHEN o.scope = 'schema' THEN o.scope_id ELSE t.schema_id END
+                           AND s.end_snapshot IS NULL
+             WHERE (o.scope IS NULL OR s.schema_name <> '{}')
+               AND o.key NOT IN ('version', 'created_by', 'data_path', 'encrypted')",
+            lake.metadata("ducklake_metadata"),
+            lake.metadata("ducklake_table"),
+            lake.metadata("ducklake_schema"),
+            books::SCHEMA,
+        ))?;
+        let mut known = self.options.lock();
+        for option in stored.iter().filter(|option| !known.contains(option)) {
+            let (key, value): (String, String) = (option.get(0)?, option.get(1)?);
+            // These two are stored in another form than they are given in.
+            let value = match key.as_str() {
+                "target_file_size" | "parquet_row_group_size_bytes" => format!("{value} bytes"),
+                "parquet_version" => value.trim_start_matches('V').to_owned(),
+                _ => value,
+            };
+            let mut arguments = vec![sql::literal(&self.name), sql::literal(&key), sql::literal(&value)];
+            arguments.extend(option.get::<Option<String>>(2)?.map(|name| format!("schema => {}", sql::literal(&name))));
+            arguments
+                .extend(option.get::<Option<String>>(3)?.map(|name| format!("table_name => {}", sql::literal(&name))));
+            let outcome = connection.execute(&format!("BEGIN; CALL ducklake_set_option({})", sql::list(arguments)));
+            connection.roll_back();
+            // A key that `set_option` does not know is somebody's note, and no option.
+            outcome.or_else(|cause| if cause.message.contains("Unsupported option") { Ok(()) } else { Err(cause) })?;
+        }
+        *known = stored;
+        Ok(())
+    }
+}

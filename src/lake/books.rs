@@ -1,0 +1,198 @@
+//! The books: lakefront's own tables in a lake, in the schema `_lakefront`. They change in the same commits as users' rows.
+//!
+//! `lake` is the name of an attachment throughout.
+
+use crate::data::{Batch, Row};
+use crate::error::{Result, bail, error};
+use crate::host::Connection;
+use crate::sql;
+use crate::time::micros;
+use std::collections::HashMap;
+use std::time::Duration;
+
+pub const SCHEMA: &str = "_lakefront";
+const FORMAT: u64 = 1;
+
+const TABLES: [(&str, &str); 5] = [
+    ("settings", "name VARCHAR, value VARCHAR"),
+    ("watermark", "lsn BIGINT"),
+    ("keys", "table_id BIGINT, position BIGINT, column_id BIGINT"),
+    ("producers", "name VARCHAR, sequence BIGINT"),
+    ("dead_letters", "lsn BIGINT, step BIGINT, table_name VARCHAR, op VARCHAR, rows VARCHAR, error VARCHAR"),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WritePath {
+    Wal,
+    Lake,
+}
+
+impl WritePath {
+    pub fn parse(name: &str) -> Result<Self> {
+        let found = [Self::Wal, Self::Lake].into_iter().find(|path| path.name().eq_ignore_ascii_case(name));
+        found.ok_or_else(|| error!(Invalid, "write_path is 'wal' or 'lake', not {}", sql::literal(name)))
+    }
+
+    pub fn name(self) -> &'static str {
+        if self == Self::Wal { "wal" } else { "lake" }
+    }
+}
+
+/// What every process must agree on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub write_path: WritePath,
+    /// `None` keeps every snapshot.
+    pub retention: Option<Duration>,
+    pub wal_retention: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { write_path: WritePath::Wal, retention: None, wal_retention: Duration::from_secs(3600) }
+    }
+}
+
+pub fn table(lake: &str, name: &str) -> String {
+    sql::path(&[lake, SCHEMA, name])
+}
+
+/// Goes on from wherever an earlier attempt stopped. The books count as made once they hold settings.
+pub fn create(connection: &Connection, lake: &str, settings: &Settings, inlines: bool) -> Result<()> {
+    connection.transaction(|| {
+        sign(connection, lake, "create the schema _lakefront")?;
+        connection.execute(&format!("CREATE SCHEMA IF NOT EXISTS {}", sql::path(&[lake, SCHEMA])))?;
+        let create = |(name, columns)| format!("CREATE TABLE IF NOT EXISTS {} ({columns});", table(lake, name));
+        connection.execute(&TABLES.map(create).concat())
+    })?;
+    if inlines {
+        let lake = sql::literal(lake);
+        connection.execute(&format!(
+            "CALL ducklake_set_option({lake}, 'data_inlining_row_limit', 100, schema => '{SCHEMA}')"
+        ))?;
+    }
+    connection.transaction(|| {
+        sign(connection, lake, "store the settings")?;
+        let watermark = table(lake, "watermark");
+        connection.execute(&format!("INSERT INTO {watermark} SELECT 0 WHERE NOT EXISTS (FROM {watermark})"))?;
+        set_settings(connection, lake, settings)
+    })
+}
+
+/// Names lakefront as the author of the open transaction's snapshot.
+pub(super) fn sign(connection: &Connection, lake: &str, message: &str) -> Result<()> {
+    let (lake, message) = (sql::literal(lake), sql::literal(message));
+    connection.execute(&format!("CALL ducklake_set_commit_message({lake}, 'lakefront', {message})"))
+}
+
+/// `None` if the books are not made yet.
+pub fn settings(connection: &Connection, lake: &str) -> Result<Option<Settings>> {
+    let rows = match connection.rows(&format!("SELECT name, value FROM {}", table(lake, "settings"))) {
+        Err(cause) if cause.message.starts_with("Catalog Error") && !cause.message.contains("inlined") => {
+            return Ok(None);
+        }
+        rows => rows?,
+    };
+    let stored = rows.iter().map(|row| Ok((row.get(0)?, row.get(1)?))).collect::<Result<HashMap<String, String>>>()?;
+    let number = |name: &str| {
+        let number = stored.get(name).map(|text| text.parse::<u64>()).transpose();
+        number.map_err(|cause| error!(Corrupt, "{SCHEMA}.settings has a bad {name}: {cause}"))
+    };
+    match number("format")? {
+        None => return Ok(None),
+        Some(..=FORMAT) => {}
+        Some(format) => {
+            bail!(Invalid, "{SCHEMA} has format {format}, from a newer lakefront (this one reads {FORMAT}): upgrade")
+        }
+    }
+    Ok(Some(Settings {
+        write_path: WritePath::parse(stored.get("write_path").map_or("wal", String::as_str))?,
+        retention: number("retention")?.map(Duration::from_micros),
+        wal_retention: number("wal_retention")?.map_or(Settings::default().wal_retention, Duration::from_micros),
+    }))
+}
+
+pub fn set_settings(connection: &Connection, lake: &str, settings: &Settings) -> Result<()> {
+    let mut rows = vec![
+        format!("('format', '{FORMAT}')"),
+        format!("('write_path', '{}')", settings.write_path.name()),
+        format!("('wal_retention', '{}')", micros(settings.wal_retention)),
+    ];
+    rows.extend(settings.retention.map(|retention| format!("('retention', '{}')", micros(retention))));
+    let table = table(lake, "settings");
+    connection.execute(&format!("DELETE FROM {table}; INSERT INTO {table} VALUES {}", sql::list(rows)))
+}
+
+/// The LSN up to which a snapshot holds the log.
+pub fn watermark(connection: &Connection, lake: &str, snapshot: i64) -> Result<u64> {
+    match &connection.rows(&format!("FROM {} AT (VERSION => {snapshot})", table(lake, "watermark")))?[..] {
+        [row] => row.get(0),
+        rows => bail!(Corrupt, "{SCHEMA}.watermark has {} rows instead of one: see lakefront_verify", rows.len()),
+    }
+}
+
+/// The fence: of two transactions that do this at once, one fails to commit.
+pub fn move_watermark(connection: &Connection, lake: &str, from: u64, to: u64) -> Result<()> {
+    let update = format!("UPDATE {} SET lsn = {to} WHERE lsn = {from}", table(lake, "watermark"));
+    if connection.value::<u64>(&update)? != 1 {
+        bail!(Conflict, "another process has flushed meanwhile");
+    }
+    Ok(())
+}
+
+/// The ids of each table's key columns.
+pub(super) fn keys(connection: &Connection, lake: &str, snapshot: i64) -> Result<HashMap<i64, Vec<i64>>> {
+    let rows = connection.rows(&format!(
+        "SELECT table_id, list(column_id ORDER BY position) FROM {} AT (VERSION => {snapshot}) GROUP BY table_id",
+        table(lake, "keys")
+    ))?;
+    rows.iter().map(|row| Ok((row.get(0)?, row.get(1)?))).collect()
+}
+
+/// The comment raises the schema's version, by which every process learns of the key.
+pub fn set_key(connection: &Connection, lake: &str, table_id: i64, column_ids: &[i64]) -> Result<()> {
+    let keys = table(lake, "keys");
+    let rows = sql::list(column_ids.iter().enumerate().map(|(position, id)| format!("({table_id}, {position}, {id})")));
+    connection.execute(&format!(
+        "DELETE FROM {keys} WHERE table_id = {table_id}; INSERT INTO {keys} VALUES {rows};
+         COMMENT ON TABLE {} IS 'Table {table_id} was the last to get a key'",
+        table(lake, "settings")
+    ))
+}
+
+/// `producer, sequence, lsn`, for the write path `'lake'`.
+pub fn producers(connection: &Connection, lake: &str) -> Result<Vec<Row>> {
+    connection.rows(&format!("SELECT name, sequence, NULL::BIGINT FROM {} ORDER BY name", table(lake, "producers")))
+}
+
+pub fn producer(connection: &Connection, lake: &str, name: &str) -> Result<Option<i64>> {
+    connection.value(&format!("SELECT sequence FROM {} WHERE name = {}", table(lake, "producers"), sql::literal(name)))
+}
+
+/// Moves a producer, or with `None` forgets it.
+pub fn set_producer(connection: &Connection, lake: &str, name: &str, sequence: Option<i64>) -> Result<()> {
+    let (table, name) = (table(lake, "producers"), sql::literal(name));
+    let insert = sequence.map(|sequence| format!("INSERT INTO {table} VALUES ({name}, {sequence})"));
+    connection.execute(&format!("DELETE FROM {table} WHERE name = {name}; {}", insert.unwrap_or_default()))
+}
+
+/// `letters` has the table's columns.
+pub fn add_dead_letters(connection: &Connection, lake: &str, letters: Batch) -> Result<()> {
+    connection.execute(&format!("INSERT INTO {} FROM {}", table(lake, "dead_letters"), connection.stage(letters)))
+}
+
+pub fn dead_letters_sql(lake: &str) -> String {
+    format!(
+        "SELECT lsn, table_name, op, rows::JSON AS rows, error FROM {} ORDER BY lsn, step",
+        table(lake, "dead_letters")
+    )
+}
+
+/// How many entries are dead.
+pub fn dead_letter_count(connection: &Connection, lake: &str) -> Result<u64> {
+    connection.value(&format!("SELECT count(DISTINCT lsn) FROM {}", table(lake, "dead_letters")))
+}
+
+pub fn purge_dead_letters(connection: &Connection, lake: &str, up_to: i64) -> Result<u64> {
+    connection.value(&format!("DELETE FROM {} WHERE lsn <= {up_to}", table(lake, "dead_letters")))
+}

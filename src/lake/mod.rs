@@ -1,0 +1,98 @@
+//! A stock DuckLake. All SQL that names a `ducklake_*` table or function is in this folder.
+//!
+//! It knows nothing of the log.
+
+mod attach;
+pub mod books;
+mod catalog;
+mod commit;
+mod schema;
+mod snapshot;
+pub mod working;
+
+pub use attach::{Attach, Twin};
+pub use catalog::{Catalog, check_namespace};
+pub use commit::{Transaction, retry_conflicts};
+pub use schema::Schema;
+pub use snapshot::Snapshot;
+
+use crate::data::Value;
+use crate::error::{Result, bail};
+use crate::host::Connection;
+use crate::sql;
+use std::collections::BTreeMap;
+
+/// An attached DuckLake, whoever attached it.
+#[derive(Clone)]
+pub struct Lake {
+    pub name: String,
+    pub catalog: Catalog,
+    /// The database and the schema in which DuckDB sees the catalog's tables.
+    pub metadata_catalog: String,
+    pub metadata_schema: String,
+    /// Ends with a separator.
+    pub data_path: String,
+    pub read_only: bool,
+    /// What followed `ducklake:` in its `ATTACH`, and the options.
+    path: String,
+    options: BTreeMap<String, String>,
+    /// Tells this attachment from a later one of the same name.
+    oid: i64,
+}
+
+impl Lake {
+    pub fn find(connection: &Connection, name: &str) -> Result<Self> {
+        let found = connection.rows(&format!(
+            "SELECT database_name, type, path, readonly, map_keys(options), map_values(options), database_oid
+             FROM duckdb_databases() WHERE lower(database_name) = lower({})",
+            sql::literal(name)
+        ))?;
+        let Some(found) = found.first() else {
+            bail!(Invalid, "no lake named {name} is attached: call lakefront_open with the option catalog first");
+        };
+        let name: String = found.get(0)?;
+        if found.get::<String>(1)? != "ducklake" {
+            bail!(Invalid, "{name} is attached, but is not a DuckLake");
+        }
+        let path: String = found.get(2)?;
+        let options: BTreeMap<_, _> = found.get::<Vec<String>>(4)?.into_iter().zip(found.get::<Vec<_>>(5)?).collect();
+        let settings = format!("SELECT [catalog_type, data_path] FROM ducklake_settings({})", sql::literal(&name));
+        let [kind, data_path] = &connection.value::<Vec<String>>(&settings)?[..] else {
+            bail!(Internal, "ducklake_settings gave no row");
+        };
+        let catalog = Catalog::of_kind(kind, &path)?;
+        let default_schema = if matches!(catalog, Catalog::Postgres(_)) { "public" } else { "main" };
+        let schema = options.get("metadata_schema").or(options.get("meta_schema"));
+        Ok(Self {
+            metadata_catalog: options.get("metadata_catalog").cloned().unwrap_or(format!("__ducklake_metadata_{name}")),
+            metadata_schema: schema.map_or(default_schema, String::as_str).to_owned(),
+            data_path: data_path.clone(),
+            read_only: found.get(3)?,
+            oid: found.get(6)?,
+            name,
+            catalog,
+            path,
+            options,
+        })
+    }
+
+    pub fn is_attached(&self, connection: &Connection) -> Result<bool> {
+        let attached = connection.batch("SELECT database_oid FROM duckdb_databases()")?.rows()?;
+        Ok(attached.iter().any(|row| row.0 == [Value::Int(self.oid)]))
+    }
+
+    /// One of the catalog's tables, in DuckDB's SQL: `lake.metadata("ducklake_table")`.
+    pub fn metadata(&self, table: &str) -> String {
+        sql::path(&[&self.metadata_catalog, &self.metadata_schema, table])
+    }
+
+    /// The first value of a query that runs in the SQLite or Postgres server itself.
+    pub fn native_value(&self, connection: &Connection, query: &str) -> Result<Value> {
+        let (catalog, query) = (sql::literal(&self.metadata_catalog), sql::literal(query));
+        connection.value(&format!("FROM {}_query({catalog}, {query})", self.catalog.kind()))
+    }
+
+    pub fn is_working_catalog(&self) -> bool {
+        working::is_working_catalog(&self.catalog)
+    }
+}

@@ -1,0 +1,164 @@
+//! A lake's tables at one snapshot, read from its catalog by id.
+
+use super::{Lake, Snapshot, books};
+use crate::data::{DefaultValue, Field, Row, Table, Type};
+use crate::error::{Result, bail, error};
+use crate::host::Connection;
+use crate::sql;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+pub struct Schema {
+    pub version: i64,
+    /// The uuid of the schema `_lakefront`, if the lake has it. It is the lake's identity.
+    pub lake_id: Option<String>,
+    /// The users' tables, by id.
+    pub tables: BTreeMap<i64, Arc<Table>>,
+    /// lakefront's own.
+    pub books: Vec<Arc<Table>>,
+    ids: HashMap<(String, String), i64>,
+    folders: HashMap<i64, String>,
+}
+
+/// The rows of `ducklake_column`, by table and parent.
+type Columns = HashMap<(i64, Option<i64>), Vec<Row>>;
+
+impl Schema {
+    /// `attachment` is the name of the lake or of its twin.
+    pub fn load(connection: &Connection, lake: &Lake, attachment: &str, snapshot: Snapshot) -> Result<Self> {
+        let current = |columns: &str, table: &str| {
+            let (table, id) = (lake.metadata(table), snapshot.id);
+            connection.rows(&format!(
+                "SELECT {columns} FROM {table} WHERE begin_snapshot <= {id} AND coalesce(end_snapshot > {id}, true) ORDER BY 1"
+            ))
+        };
+        let folder = |parent: &str, row: &Row| -> Result<String> {
+            let path = row.get::<Option<String>>(2)?.unwrap_or_default();
+            Ok(if row.get::<Option<bool>>(3)? == Some(false) { path } else { format!("{parent}{path}") })
+        };
+        let (lake_id, tables, books, ids, folders) = Default::default();
+        let mut loaded = Self { version: snapshot.schema_version, lake_id, tables, books, ids, folders };
+
+        let mut schemas = HashMap::new();
+        for row in current("schema_id, schema_name, path, path_is_relative, schema_uuid::VARCHAR", "ducklake_schema")? {
+            let name: String = row.get(1)?;
+            if name == books::SCHEMA {
+                loaded.lake_id = row.get(4)?;
+            }
+            schemas.insert(row.get::<i64>(0)?, (name, folder(&lake.data_path, &row)?));
+        }
+        let mut columns = Columns::new();
+        let wanted = "column_order, table_id, parent_column, column_id, column_name, column_type, nulls_allowed,
+                      initial_default, default_value, default_value_type";
+        for row in current(wanted, "ducklake_column")? {
+            columns.entry((row.get(1)?, row.get(2)?)).or_default().push(row);
+        }
+        let mut found = Vec::new();
+        for row in current("table_id, table_name, path, path_is_relative, schema_id", "ducklake_table")? {
+            let Some((schema, parent)) = schemas.get(&row.get::<i64>(4)?) else { continue };
+            let id = row.get(0)?;
+            loaded.folders.insert(id, folder(parent, &row)?);
+            let fields = fields(&columns, id, None)?;
+            found.push(Table { id, schema: schema.clone(), name: row.get(1)?, fields, ..Table::default() });
+        }
+        let has_keys = found.iter().any(|table| table.schema == books::SCHEMA && table.name == "keys");
+        let keys = if has_keys { books::keys(connection, attachment, snapshot.id)? } else { HashMap::new() };
+        found.into_iter().for_each(|table| loaded.add(table, &keys));
+        Ok(loaded)
+    }
+
+    fn add(&mut self, mut table: Table, keys: &HashMap<i64, Vec<i64>>) {
+        // A key that has lost a column is no key.
+        let position = |id: &i64| table.fields.iter().position(|field| field.id == *id);
+        table.key = keys.get(&table.id).and_then(|ids| ids.iter().map(position).collect()).unwrap_or_default();
+        let table = Arc::new(table.sealed());
+        if table.schema == books::SCHEMA {
+            self.books.push(table);
+        } else {
+            self.ids.insert((table.schema.to_ascii_lowercase(), table.name.to_ascii_lowercase()), table.id);
+            self.tables.insert(table.id, table);
+        }
+    }
+
+    pub fn get(&self, schema: &str, table: &str) -> Option<&Arc<Table>> {
+        self.tables.get(self.ids.get(&(schema.to_ascii_lowercase(), table.to_ascii_lowercase()))?)
+    }
+
+    /// A table by the name that a user gave.
+    pub fn find(&self, name: &str) -> Result<&Arc<Table>> {
+        let found = match &sql::split_path(name)?[..] {
+            [table] => self.get("main", table),
+            [schema, table] => self.get(schema, table),
+            _ => bail!(Invalid, "{name} is no table's name: write 'table' or 'schema.table', without the lake"),
+        };
+        found.ok_or_else(|| {
+            error!(Invalid, "there is no table {name}: check the name, or CREATE it in the lake and commit that first")
+        })
+    }
+
+    /// Where a table's new files go.
+    pub fn folder(&self, table: &Table) -> &str {
+        self.folders.get(&table.id).map_or("", String::as_str)
+    }
+}
+
+fn fields(columns: &Columns, table_id: i64, parent: Option<i64>) -> Result<Vec<Field>> {
+    let field = |row: &Row| {
+        let id = row.get(3)?;
+        let children = fields(columns, table_id, Some(id))?;
+        let is_expression = row.get::<Option<String>>(9)?.as_deref() == Some("expression");
+        // DuckLake itself reads the text NULL as no default.
+        let default = row.get::<Option<String>>(8)?.filter(|text| text != "NULL");
+        Ok(Field {
+            id,
+            name: row.get(4)?,
+            ty: parse_type(&row.get::<String>(5)?, &children),
+            nullable: parent.is_some() || row.get::<Option<bool>>(6)? != Some(false),
+            initial: row.get(7)?,
+            default: default.map(if is_expression { DefaultValue::Expression } else { DefaultValue::Literal }),
+            children,
+        })
+    };
+    columns.get(&(table_id, parent)).into_iter().flatten().map(field).collect()
+}
+
+fn parse_type(name: &str, children: &[Field]) -> Type {
+    let decimal = || {
+        let (width, scale) = name.strip_prefix("decimal(")?.strip_suffix(')')?.split_once(',')?;
+        Some(Type::Decimal(width.trim().parse().ok()?, scale.trim().parse().ok()?))
+    };
+    match (name, children) {
+        ("boolean", _) => Type::Boolean,
+        ("int8", _) => Type::TinyInt,
+        ("int16", _) => Type::SmallInt,
+        ("int32", _) => Type::Integer,
+        ("int64", _) => Type::BigInt,
+        ("int128", _) => Type::HugeInt,
+        ("uint8", _) => Type::UTinyInt,
+        ("uint16", _) => Type::USmallInt,
+        ("uint32", _) => Type::UInteger,
+        ("uint64", _) => Type::UBigInt,
+        ("uint128", _) => Type::UHugeInt,
+        ("float32", _) => Type::Float,
+        ("float64", _) => Type::Double,
+        ("date", _) => Type::Date,
+        ("time", _) => Type::Time,
+        ("time_ns", _) => Type::TimeNs,
+        ("timetz", _) => Type::TimeTz,
+        ("timestamp" | "timestamp_us", _) => Type::Timestamp,
+        ("timestamp_s", _) => Type::TimestampS,
+        ("timestamp_ms", _) => Type::TimestampMs,
+        ("timestamp_ns", _) => Type::TimestampNs,
+        ("timestamptz", _) => Type::TimestampTz,
+        ("interval", _) => Type::Interval,
+        ("uuid", _) => Type::Uuid,
+        ("varchar", _) => Type::Varchar,
+        ("json", _) => Type::Json,
+        ("blob", _) => Type::Blob,
+        ("geometry", _) => Type::Geometry,
+        ("list", [element]) => Type::list(element.ty.clone()),
+        ("map", [key, value]) => Type::Map(Box::new(key.ty.clone()), Box::new(value.ty.clone())),
+        ("struct", _) => Type::Struct(children.iter().map(|field| (field.name.clone(), field.ty.clone())).collect()),
+        _ => decimal().unwrap_or_else(|| Type::Opaque(name.to_uppercase())),
+    }
+}

@@ -1,0 +1,69 @@
+//! The newest snapshot, as cheaply as each catalog gives it.
+
+use super::{Catalog, Lake};
+use crate::data::{Row, row};
+use crate::error::{Result, error};
+use crate::host::Connection;
+use crate::pg::Session;
+use crate::{disk, sql};
+use std::time::SystemTime;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Snapshot {
+    pub id: i64,
+    pub schema_version: i64,
+}
+
+const NEWEST: &str = "ORDER BY snapshot_id DESC LIMIT 1";
+
+impl Snapshot {
+    fn from_rows(rows: &[Row]) -> Result<Self> {
+        let row = rows.first().ok_or_else(|| error!(Corrupt, "the catalog has no snapshot"))?;
+        Ok(Self { id: row.get(0)?, schema_version: row.get(1)? })
+    }
+}
+
+impl Lake {
+    pub fn snapshot(&self, connection: &Connection) -> Result<Snapshot> {
+        let native = |table: &str| {
+            let query = sql::literal(&format!("SELECT snapshot_id, schema_version FROM {table} {NEWEST}"));
+            format!("{}_query({}, {query})", self.catalog.kind(), sql::literal(&self.metadata_catalog))
+        };
+        let source = match self.catalog {
+            Catalog::Sqlite(_) => native("ducklake_snapshot"),
+            Catalog::Postgres(_) => native(&self.postgres_table("ducklake_snapshot")),
+            _ => self.metadata("ducklake_snapshot"),
+        };
+        let query = format!("SELECT snapshot_id::BIGINT, schema_version::BIGINT FROM {source} {NEWEST}");
+        Snapshot::from_rows(&connection.batch(&query)?.rows()?)
+    }
+
+    /// As [`Lake::snapshot`], in one round trip on a connection of our own.
+    pub fn snapshot_in(&self, postgres: &Session) -> Result<Snapshot> {
+        let table = self.postgres_table("ducklake_snapshot");
+        Snapshot::from_rows(&postgres.query(&format!("SELECT snapshot_id, schema_version FROM {table} {NEWEST}"), &[])?)
+    }
+
+    /// Postgres's SQL for the schema's version.
+    pub fn schema_version_sql(&self) -> String {
+        format!("SELECT schema_version FROM {} {NEWEST}", self.postgres_table("ducklake_snapshot"))
+    }
+
+    pub fn exists_in(postgres: &Session, namespace: &str) -> Result<bool> {
+        postgres.value("SELECT to_regclass($1) IS NOT NULL", &row![sql::path(&[namespace, "ducklake_snapshot"])].0)
+    }
+
+    pub(super) fn postgres_table(&self, table: &str) -> String {
+        sql::path(&[&self.metadata_schema, table])
+    }
+
+    /// The size and time of a file catalog and of its journal. Every commit changes it. Neither file is opened:
+    /// closing one would release the locks that DuckDB holds on it.
+    pub fn file_stamp(&self) -> [Option<(u64, SystemTime)>; 2] {
+        let journal = if matches!(self.catalog, Catalog::Sqlite(_)) { "-wal" } else { ".wal" };
+        ["", journal].map(|suffix| {
+            let metadata = disk::beside(self.catalog.file()?, suffix).metadata().ok()?;
+            Some((metadata.len(), metadata.modified().ok()?))
+        })
+    }
+}

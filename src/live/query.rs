@@ -1,0 +1,103 @@
+//! The SQL that a live view stands for. It is made anew for each statement, and leaves out the parts that are empty.
+
+use super::{Live, Reader};
+use crate::data::{Batch, Table};
+use crate::error::{Result, error};
+use crate::host::Connection;
+use crate::lake::books::WritePath;
+use crate::pending::Net;
+use crate::sql;
+use crate::store::Store;
+
+/// A part of a table's pending rows, as `__lakefront_pending` gives it.
+#[derive(Clone, Copy)]
+pub enum Part {
+    Keys,
+    Rows,
+    Patches,
+}
+
+impl Part {
+    pub fn from_number(number: u64) -> Result<Self> {
+        let part = [Self::Keys, Self::Rows, Self::Patches].get(number as usize).copied();
+        part.ok_or_else(|| error!(Invalid, "__lakefront_pending is for lakefront's own use"))
+    }
+
+    pub fn of(self, net: &Net) -> Result<Batch> {
+        match self {
+            Self::Keys => net.keys(),
+            Self::Rows => Ok(net.rows.clone()),
+            Self::Patches => Ok(net.patches.clone()),
+        }
+    }
+}
+
+impl Live {
+    pub fn table_sql(
+        &self,
+        store: &Store,
+        connection: &Connection,
+        reader: Reader,
+        schema: &str,
+        name: &str,
+    ) -> Result<String> {
+        if let Some(columns) = self.views.being_created(reader, schema, name) {
+            return Ok(columns);
+        }
+        let pin = self.pin(store, connection, reader)?;
+        let table = pin.position.schema.get(schema, name);
+        let table = table.ok_or_else(|| {
+            error!(Invalid, "the table {schema}.{name} does not exist at the snapshot that this transaction reads")
+        })?;
+        let net = self.net(store, connection, &pin, table)?;
+        let pending = |part: Part| {
+            let (lake, Reader { connection, transaction }) = (sql::literal(&store.lake.name), reader);
+            format!("__lakefront_pending({lake}, {connection}, {transaction}, {}, {})", table.id, part as u8)
+        };
+        Ok(overlay(&at(store, table, pin.position.snapshot.id), net.as_deref(), pending))
+    }
+
+    pub fn pending(
+        &self,
+        store: &Store,
+        connection: &Connection,
+        reader: Reader,
+        table_id: i64,
+        part: Part,
+    ) -> Result<Batch> {
+        let pin = self.pin(store, connection, reader)?;
+        let net = pin.position.schema.tables.get(&table_id).map(|table| self.net(store, connection, &pin, table));
+        part.of(&*net.transpose()?.flatten().ok_or_else(|| error!(Invalid, "nothing is pending for that table"))?)
+    }
+
+    pub fn position_sql(&self, store: &Store, connection: &Connection, reader: Reader) -> Result<String> {
+        let pin = self.pin(store, connection, reader)?;
+        let (schema, snapshot) = (&pin.position.schema, pin.position.snapshot.id);
+        let lsn = if store.write_path == WritePath::Wal { pin.end.to_string() } else { "NULL".into() };
+        // DuckDB binds a prepared statement anew each time only if it names a table of the lake.
+        let any_table = schema.books.first().or(schema.tables.values().next());
+        let rebind =
+            any_table.map(|table| format!("WHERE NOT EXISTS (FROM {} WHERE false)", at(store, table, snapshot)));
+        Ok(format!("SELECT {lsn}::BIGINT AS lsn, {snapshot}::BIGINT AS snapshot_id {}", rebind.unwrap_or_default()))
+    }
+}
+
+/// A table at a snapshot, as `lake_row`.
+fn at(store: &Store, table: &Table, snapshot: i64) -> String {
+    format!("{} AS lake_row AT (VERSION => {snapshot})", table.path(&store.twin.name))
+}
+
+/// `stored` is a table as `lake_row`, and `pending` gives a part of `net` as a table.
+fn overlay(stored: &str, net: Option<&Net>, pending: impl Fn(Part) -> String) -> String {
+    let Some(net) = net else { return format!("FROM {stored}") };
+    let join = |kind, part| format!("FROM {stored} {kind} JOIN {} AS pending ON {}", pending(part), net.same_key());
+    let mut branches = vec![if net.table.is_keyed() { join("ANTI", Part::Keys) } else { format!("FROM {stored}") }];
+    if net.rows.len() > 0 {
+        branches.push(format!("FROM {}", pending(Part::Rows)));
+    }
+    if net.patches.len() > 0 {
+        let columns = sql::list((0..net.table.fields.len()).map(|position| net.patched_column(position)));
+        branches.push(format!("SELECT {columns} {}", join("INNER", Part::Patches)));
+    }
+    branches.join(" UNION ALL ")
+}

@@ -1,0 +1,82 @@
+//! Carries rows from the layout that they were written in to a table's present one, by DuckLake's ids.
+
+use crate::data::{Changes, Column, Field, Table, Type, list_array, struct_array};
+use crate::error::{Result, bail};
+use crate::fit::{Caster, Fit, Misfit, check_faithful};
+use crate::host::Connection;
+use arrow::array::Array;
+use std::sync::Arc;
+
+/// An error of the kind `Invalid` says that the rows can no longer be applied.
+pub fn align(connection: &Connection, changes: Changes, table: &Arc<Table>) -> Result<Changes> {
+    let old = &changes.table;
+    if old.layout == table.layout {
+        return Ok(changes);
+    }
+    check_same_key(old, table)?;
+    let sources: Vec<_> = table.fields.iter().map(|new| old.fields.iter().position(|old| old.id == new.id)).collect();
+    let caster = Caster::new(connection);
+    let is_partial = (0..changes.len()).map(|row| !changes.op(row).is_whole()).collect();
+    let column = |(source, new): (&Option<usize>, &Field)| -> Fit<Column> {
+        let Some(source) = *source else {
+            return Ok(caster.repeat(new.initial.as_deref(), &new.ty, changes.len())?.blank(&is_partial)?);
+        };
+        follow(&caster, &changes.columns[source], &old.fields[source], new)
+    };
+    let columns =
+        sources.iter().zip(&table.fields).map(|pair| column(pair).map_err(|misfit| misfit.in_column(&pair.1.name)));
+    let names = |row, position: usize| sources[position].is_some_and(|source| changes.names(row, source));
+    let aligned = Changes {
+        table: table.clone(),
+        columns: columns.collect::<Result<_>>()?,
+        named: Changes::name_columns(&changes.ops, sources.len(), names),
+        ..changes.clone()
+    };
+    (0..sources.len()).try_for_each(|position| check_column(&aligned, position))?;
+    Ok(aligned)
+}
+
+pub(super) fn check_same_key(old: &Table, new: &Table) -> Result<()> {
+    if !old.key_fields().map(|field| field.id).eq(new.key_fields().map(|field| field.id)) {
+        bail!(Invalid, "the table's key is no longer the one that these rows were written with");
+    }
+    Ok(())
+}
+
+/// Refuses a NULL where none may be, and a value that the lake would not keep as it is.
+pub fn check_column(changes: &Changes, position: usize) -> Result<()> {
+    let (field, column) = (&changes.table.fields[position], &changes.columns[position]);
+    let is_key = changes.table.key.contains(&position);
+    let nulls = column.values.logical_nulls().filter(|_| is_key || !field.nullable);
+    let is_refused = |row: &usize| is_key || changes.names(*row, position);
+    let outcome = match nulls.and_then(|nulls| (!nulls.inner()).set_indices().find(is_refused)) {
+        Some(row) if is_key => Err(Misfit::new(row, "it is part of the key, and cannot be NULL or left out")),
+        Some(row) => Err(Misfit::new(row, "it is NOT NULL, and needs a value")),
+        None => check_faithful(column),
+    };
+    outcome.map_err(|misfit| misfit.in_column(&field.name))
+}
+
+fn follow(caster: &Caster, column: &Column, old: &Field, new: &Field) -> Fit<Column> {
+    let nulls = column.values.nulls().cloned();
+    let follow_fields = |fields: Vec<(String, Column)>, len| {
+        let field = |new: &Field| match old.children.iter().zip(&fields).find(|(old, _)| old.id == new.id) {
+            Some((old, (_, column))) => follow(caster, column, old, new),
+            None => caster.repeat(new.initial.as_deref(), &new.ty, len),
+        };
+        new.children.iter().map(|new| Ok(field(new)?.values)).collect::<Fit<Vec<_>>>()
+    };
+    let values = match (&new.ty, column.elements(), &old.children[..], &new.children[..]) {
+        (Type::Struct(_), _, [_, ..], _) => struct_array(follow_fields(column.fields(), column.len())?, nulls)?,
+        (Type::List(_), Some((offsets, elements)), [old], [new]) => {
+            let elements = follow(caster, &elements, old, new).map_err(|misfit| misfit.in_list(&offsets))?;
+            list_array(offsets, elements.values, nulls)?
+        }
+        (Type::Map(..), Some((offsets, entries)), ..) => {
+            let fields = follow_fields(entries.fields(), entries.len()).map_err(|misfit| misfit.in_list(&offsets))?;
+            list_array(offsets, struct_array(fields, None)?, nulls)?
+        }
+        _ => return caster.cast(column, &new.ty),
+    };
+    Ok(Column { ty: new.ty.clone(), values })
+}

@@ -1,0 +1,20 @@
+//! Changes as JSON, for dead letters and for feeds that cover many tables.
+
+use crate::data::{Batch, Changes};
+use crate::error::Result;
+use crate::host::Connection;
+use crate::sql;
+
+/// An object for each row, with the columns that the row names. The write functions read it back.
+pub fn json_rows(connection: &Connection, changes: &Changes) -> Result<Vec<String>> {
+    let names: Vec<_> = (0..changes.columns.len()).map(|position| format!("c{position}")).collect();
+    let cells = sql::list(names.iter().map(|name| format!("coalesce(to_json({name})::VARCHAR, 'null')")));
+    let staged = connection.stage(Batch { names, columns: changes.columns.clone() });
+    let keys: Vec<_> = changes.table.fields.iter().map(|field| serde_json::json!(field.name)).collect();
+    let object = |(row, mut cells): (usize, crate::data::Row)| {
+        let named = keys.iter().enumerate().filter(|(position, _)| changes.names(row, *position));
+        let members = named.map(|(position, key)| Ok(format!("{key}:{}", cells.take::<String>(position)?)));
+        Ok(format!("{{{}}}", members.collect::<Result<Vec<_>>>()?.join(",")))
+    };
+    connection.rows(&format!("SELECT {cells} FROM {staged}"))?.into_iter().enumerate().map(object).collect()
+}

@@ -1,0 +1,14 @@
+//! What entries come to against the lake's present schema. The live views and the flush both go through here, which is
+//! why a row reads the same before a flush and after it.
+
+mod align;
+mod apply;
+mod fold;
+mod json;
+mod resolve;
+
+pub use align::check_column;
+pub use apply::apply;
+pub use fold::{Net, fold};
+pub use json::json_rows;
+pub use resolve::{Resolved, resolve};

@@ -1,0 +1,96 @@
+//! A connection that threads share, and that is made when it is first needed and again when it is lost.
+
+use super::Settings;
+use super::client::Client;
+use crate::data::{FromValue, Row, Value};
+use crate::error::{Error, Result, error};
+use crate::time::WAIT_LIMIT;
+use parking_lot::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub struct Session {
+    settings: Settings,
+    client: Mutex<Option<Client>>,
+    generation: AtomicU64,
+    on_reconnect: Mutex<Option<String>>,
+}
+
+/// Why a statement that must not run twice failed.
+pub enum Failure {
+    /// It had no effect.
+    Refused(Error),
+    /// It was sent, and may have committed.
+    Unknown(Error),
+}
+
+impl Session {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, client: Mutex::new(None), generation: AtomicU64::new(0), on_reconnect: Mutex::new(None) }
+    }
+
+    /// Another connection to the same database.
+    pub fn sibling(&self) -> Self {
+        Self::new(self.settings.clone())
+    }
+
+    /// Rises with each new connection. The server has forgotten the locks of the earlier ones.
+    pub fn generation(&self) -> u64 {
+        self.generation.load(Ordering::SeqCst)
+    }
+
+    pub fn run_on_reconnect(&self, sql: Option<String>) {
+        *self.on_reconnect.lock() = sql;
+    }
+
+    /// Runs a statement that does no harm twice: if the connection breaks, it is tried once more on a new one.
+    pub fn query(&self, sql: &str, parameters: &[Value]) -> Result<Vec<Row>> {
+        let started = std::time::Instant::now();
+        let outcome = match self.query_once(sql, parameters) {
+            Err(Failure::Unknown(_)) if started.elapsed() < WAIT_LIMIT => self.query_once(sql, parameters),
+            outcome => outcome,
+        };
+        outcome.map_err(|(Failure::Refused(cause) | Failure::Unknown(cause))| cause)
+    }
+
+    /// The first value of a result, or NULL if it has no rows.
+    pub fn value<T: FromValue>(&self, sql: &str, parameters: &[Value]) -> Result<T> {
+        self.query(sql, parameters)?.first().map_or_else(|| T::from_value(Value::Null), |row| row.get(0))
+    }
+
+    pub fn query_once(&self, sql: &str, parameters: &[Value]) -> Result<Vec<Row>, Failure> {
+        let run = |client: &mut Client| {
+            client.prepare(sql)?;
+            let outcome = client.query(sql, parameters);
+            Ok(outcome.map_err(if client.is_lost { Failure::Unknown } else { Failure::Refused }))
+        };
+        self.with_client(run).map_err(Failure::Refused)?
+    }
+
+    /// Runs several statements as one transaction.
+    pub fn script(&self, sql: &str) -> Result<()> {
+        self.with_client(|client| client.script(sql))
+    }
+
+    /// Runs a statement on the connection of `generation`, and returns false if that one is gone.
+    pub fn run_in(&self, generation: u64, sql: &str, parameters: &[Value]) -> bool {
+        let mut client = self.client.lock();
+        let client = client.as_mut().filter(|client| self.generation() == generation && client.is_alive());
+        client.is_some_and(|client| client.query(sql, parameters).is_ok())
+    }
+
+    fn with_client<T>(&self, work: impl FnOnce(&mut Client) -> Result<T>) -> Result<T> {
+        let slot = self.client.try_lock_for(WAIT_LIMIT);
+        let mut slot = slot.ok_or_else(|| error!(Unavailable, "Postgres has been busy for {WAIT_LIMIT:?}"))?;
+        let client = match slot.take().filter(Client::is_alive) {
+            Some(client) => slot.insert(client),
+            None => {
+                let mut client = Client::connect(&self.settings)?;
+                let restore = self.on_reconnect.lock().clone();
+                restore.map_or(Ok(()), |sql| client.script(&sql))?;
+                self.generation.fetch_add(1, Ordering::SeqCst);
+                slot.insert(client)
+            }
+        };
+        work(client)
+    }
+}

@@ -1,0 +1,106 @@
+//! What runs in the host: the lakes that a database has open, their threads, and the end of it all.
+
+mod open_lake;
+mod shutdown;
+mod status;
+mod worker;
+
+pub use open_lake::OpenLake;
+pub use shutdown::KEEP_ALIVE;
+
+use crate::error::{Context, Result, bail, error};
+use crate::host::{Connection, Pool, Signal};
+use crate::store::{OpenOptions, Store};
+use parking_lot::{Mutex, RwLock};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// lakefront's state in one DuckDB database. A process may have several.
+pub struct Database {
+    pub pool: Arc<Pool>,
+    /// By name, in lower case.
+    lakes: RwLock<BTreeMap<String, Arc<OpenLake>>>,
+    /// Held while a lake opens or closes.
+    lifecycle: Mutex<()>,
+    monitor: Signal,
+    /// Held while the database is let go of, and true afterwards.
+    released: Mutex<bool>,
+}
+
+impl Database {
+    pub fn new(pool: Arc<Pool>) -> Arc<Self> {
+        let (lakes, lifecycle, monitor, released) = Default::default();
+        Arc::new(Self { pool, lakes, lifecycle, monitor, released })
+    }
+
+    pub fn find(&self, name: &str) -> Option<Arc<OpenLake>> {
+        self.lakes.read().get(&name.to_ascii_lowercase()).cloned()
+    }
+
+    pub fn get(&self, name: &str) -> Result<Arc<OpenLake>> {
+        self.find(name).map_or_else(
+            // If the database has been let go of, that is the cause.
+            || self.pool.get().and(Err(error!(Invalid, "no lake named {name} is open: call lakefront_open first"))),
+            Ok,
+        )
+    }
+
+    pub fn lakes(&self) -> Vec<Arc<OpenLake>> {
+        self.lakes.read().values().cloned().collect()
+    }
+
+    /// Also returns whether this call made the lake.
+    pub fn open(&self, name: &str, options: OpenOptions) -> Result<(Arc<OpenLake>, bool)> {
+        if name.is_empty() {
+            bail!(Invalid, "a lake needs a name");
+        }
+        shutdown::release_abandoned(self);
+        let _lifecycle = self.lifecycle.lock();
+        let connection = self.pool.get()?;
+        self.forget_detached(&connection)?;
+        let outcome = match self.find(name) {
+            Some(lake) if lake.options == options || options == OpenOptions::default() => Ok((lake, false)),
+            Some(_) => Err(error!(Invalid, "it is open with other options: call lakefront_close first")),
+            None => self.start(&connection, name, options).map(|lake| (lake.clone(), lake.store.created)),
+        };
+        shutdown::hook_exit();
+        outcome.context(|| format!("cannot open lake {name}"))
+    }
+
+    fn start(&self, connection: &Connection, name: &str, options: OpenOptions) -> Result<Arc<OpenLake>> {
+        let store = Store::open(connection, name, &options)?;
+        let lake = Arc::new(OpenLake::new(store, options, self.pool.clone()));
+        lake.live.views.attach(connection).inspect_err(|_| drop(lake.store.close(connection)))?;
+        // A view finds its lake here, from the moment it is made.
+        self.lakes.write().insert(name.to_ascii_lowercase(), lake.clone());
+        lake.start(connection).inspect_err(|_| drop(self.remove(connection, &lake)))?;
+        Ok(lake)
+    }
+
+    /// Closes the lake even if its last flush fails. What is pending then waits for the next open.
+    pub fn close(&self, name: &str) -> Result<()> {
+        let _lifecycle = self.lifecycle.lock();
+        let (lake, connection) = (self.get(name)?, self.pool.get()?);
+        lake.stop();
+        let flushed = lake.last_flush(&connection);
+        self.remove(&connection, &lake).context(|| format!("lake {name}"))?;
+        flushed.context(|| {
+            format!("lake {name} is closed, and its pending writes wait for the next open, as the last flush failed")
+        })
+    }
+
+    fn remove(&self, connection: &Connection, lake: &OpenLake) -> Result<()> {
+        self.lakes.write().remove(&lake.store.lake.name.to_ascii_lowercase());
+        lake.finish(connection)
+    }
+
+    /// Closes the lakes that the user has detached. The caller holds `lifecycle`.
+    fn forget_detached(&self, connection: &Connection) -> Result<()> {
+        for lake in self.lakes() {
+            if !lake.store.lake.is_attached(connection)? {
+                self.remove(connection, &lake)?;
+            }
+        }
+        Ok(())
+    }
+}

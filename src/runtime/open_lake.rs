@@ -1,0 +1,85 @@
+//! One open lake: its store, its live views and its worker.
+
+use super::worker::Worker;
+use crate::error::{Context, Result};
+use crate::flush::{self, Flushed, Meter};
+use crate::host::{Connection, Pool};
+use crate::live::Live;
+use crate::store::{OpenOptions, Store};
+use crate::write::{self, Write, Written};
+use std::sync::Arc;
+
+pub struct OpenLake {
+    pub store: Store,
+    pub live: Live,
+    pub options: OpenOptions,
+    pub(super) pool: Arc<Pool>,
+    pub(super) meter: Meter,
+    pub(super) worker: Worker,
+}
+
+impl OpenLake {
+    pub(super) fn new(store: Store, options: OpenOptions, pool: Arc<Pool>) -> Self {
+        Self { live: Live::new(&store.lake.name), store, options, pool, meter: Meter::default(), worker: Worker::new() }
+    }
+
+    /// Runs `work` on a connection, with the live views up to date, and names the lake in its error.
+    pub fn with<T>(&self, work: impl FnOnce(&Store, &Connection) -> Result<T>) -> Result<T> {
+        let run = || {
+            let connection = self.pool.get()?;
+            let value = work(&self.store, &connection)?;
+            // The work is done, whatever becomes of this. The watcher tries again, and reports.
+            let _ = self.sync_views(&connection);
+            Ok(value)
+        };
+        self.named(run())
+    }
+
+    pub fn named<T>(&self, outcome: Result<T>) -> Result<T> {
+        outcome.context(|| format!("lake {}", self.store.lake.name))
+    }
+
+    pub fn write(&self, write: &Write) -> Result<Written> {
+        self.named(self.meter.wait_for_room(&self.store))?;
+        let written = self.named(write::write(&self.store, &self.pool, write))?;
+        if let Some(lsn) = written.lsn.filter(|_| !written.duplicate) {
+            self.meter.add(lsn, written.row_count, written.bytes);
+            self.wake_flusher_if_due();
+        }
+        if !self.live.views.are_current(&written.schema) {
+            // The write is durable, and must not be reported as failed.
+            let _ = self.pool.get().and_then(|connection| self.live.views.sync(&connection, &written.schema));
+        }
+        Ok(written)
+    }
+
+    /// Returns once every earlier write is in the lake.
+    pub fn flush(&self, connection: &Connection) -> Result<Flushed> {
+        let flushed = flush::flush(&self.store, connection)?;
+        self.meter.refresh(&self.store)?;
+        self.live.evict(flushed.lsn);
+        Ok(flushed)
+    }
+
+    pub(super) fn sync_views(&self, connection: &Connection) -> Result<()> {
+        self.live.views.sync(connection, &self.store.schema(connection)?)
+    }
+
+    pub(super) fn start(self: &Arc<Self>, connection: &Connection) -> Result<()> {
+        self.sync_views(connection)?;
+        self.meter.refresh(&self.store)?;
+        self.start_worker()
+    }
+
+    pub(super) fn last_flush(&self, connection: &Connection) -> Result<()> {
+        if !self.store.read_only && flush::paused_for(&self.store)?.is_none() {
+            flush::flush(&self.store, connection)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn finish(&self, connection: &Connection) -> Result<()> {
+        self.end_worker();
+        self.live.views.detach(connection).and(self.store.close(connection))
+    }
+}

@@ -1,0 +1,112 @@
+//! Letting go of a database. DuckDB tells an extension nothing when one closes, and our own connections keep it open,
+//! so a thread watches for the moment when only they are left.
+
+use super::Database;
+use crate::error::{Kind, Result};
+use crate::host::{self, Pool};
+use crate::time::poll;
+use parking_lot::Mutex;
+use std::ffi::CStr;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Once};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+pub const KEEP_ALIVE: &CStr = c"lakefront_keep_alive";
+const PERIOD: Duration = Duration::from_millis(100);
+const LAST_FLUSH: Duration = Duration::from_secs(5);
+/// How long interrupted work gets to unwind.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// The databases that have not been let go of, each with the process that it belongs to. A fork has no threads.
+static DATABASES: Mutex<Vec<(u32, Arc<Database>)>> = Mutex::new(Vec::new());
+
+fn databases() -> Vec<Arc<Database>> {
+    let databases = DATABASES.try_lock_for(GRACE);
+    let ours = databases.iter().flat_map(|all| all.iter()).filter(|(process, _)| *process == std::process::id());
+    ours.map(|(_, database)| database.clone()).collect()
+}
+
+/// Puts our hook ahead of the destructors of whatever has been loaded by now, which the last flush needs.
+pub fn hook_exit() {
+    host::at_exit(|| {
+        // The exiting thread's own thread-local state is gone already.
+        let databases = databases();
+        if !databases.is_empty() {
+            let _ = host::spawn("exit", move || databases.iter().for_each(Database::release)).map(JoinHandle::join);
+        }
+    });
+}
+
+/// The first flush sets up static objects that later ones use.
+pub fn hook_exit_after_flush() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(hook_exit);
+}
+
+/// A database that was closed a moment ago may still hold the files that `opener` wants.
+pub fn release_abandoned(opener: &Database) {
+    let others = databases().into_iter().filter(|database| !std::ptr::eq(database.as_ref(), opener));
+    others.filter(|database| database.is_abandoned()).for_each(|database| database.release());
+}
+
+impl Database {
+    pub fn start_monitor(self: &Arc<Self>) -> Result<()> {
+        let database = self.clone();
+        host::spawn("monitor", move || {
+            for turn in (1u64..).take_while(|_| database.monitor.sleep(PERIOD)) {
+                if database.is_abandoned() {
+                    database.release();
+                } else if let Some(_lifecycle) = database.lifecycle.try_lock().filter(|_| turn % 10 == 0) {
+                    // It is tried again in a second.
+                    let _ = host::guard(|| database.forget_detached(&*database.pool.get()?));
+                }
+            }
+        })?;
+        DATABASES.lock().push((std::process::id(), self.clone()));
+        hook_exit();
+        Ok(())
+    }
+
+    fn is_abandoned(&self) -> bool {
+        let look = || {
+            let connection = self.pool.get()?;
+            let count = connection.batch("FROM duckdb_connection_count()")?.columns[0].value(0)?;
+            Ok(count == Pool::SIZE.into() && connection.setting(KEEP_ALIVE).as_deref() != Some("true"))
+        };
+        // After a fatal error DuckDB runs no query, and the user can only start over.
+        self.released.is_locked()
+            || host::guard(look)
+                .unwrap_or_else(|cause| cause.kind == Kind::Closed || cause.message.contains("invalidated"))
+    }
+
+    /// Returns once it is done, by this thread or another.
+    fn release(self: &Arc<Self>) {
+        let mut released = self.released.lock();
+        if std::mem::replace(&mut *released, true) {
+            return;
+        }
+        self.monitor.stop();
+        let lakes = self.lakes();
+        let close = |lake: &Arc<super::OpenLake>| {
+            let lake = lake.clone();
+            lake.stop();
+            // Nobody is left to hear of an error, and what stays pending waits for the next open.
+            host::spawn("close", move || {
+                drop(lake.pool.get().map(|connection| (lake.last_flush(&connection), lake.finish(&connection))))
+            })
+        };
+        let threads: Vec<_> = lakes.iter().flat_map(close).collect();
+        let are_done = || Ok(threads.iter().all(JoinHandle::is_finished).then_some(()));
+        if !matches!(poll(LAST_FLUSH, are_done), Ok(Some(()))) {
+            lakes.iter().for_each(|lake| lake.store.is_abandoned.store(true, Ordering::Relaxed));
+            let _ = poll(GRACE, || {
+                self.pool.interrupt();
+                are_done()
+            });
+        }
+        self.lakes.write().clear();
+        self.pool.close(GRACE);
+        DATABASES.lock().retain(|(_, database)| !Arc::ptr_eq(database, self));
+    }
+}

@@ -1,0 +1,161 @@
+//! A lake's two threads. The watcher does only what is quick, so the lease and the views never wait for the flusher.
+
+use super::{OpenLake, shutdown};
+use crate::error::{Error, Result};
+use crate::flush;
+use crate::host::{self, Signal};
+use crate::lake::books::WritePath;
+use crate::time::{WAIT_LIMIT, poll};
+use crate::wal::Hold;
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+const LEASE: Duration = Duration::from_secs(6);
+const TICK: Duration = Duration::from_millis(250);
+/// How soon a duty that failed is tried again, at the soonest.
+const RETRY: Duration = Duration::from_millis(500);
+
+/// Something that a thread does again and again.
+struct Duty {
+    name: &'static str,
+    period: Duration,
+    run: fn(&OpenLake) -> Result<()>,
+}
+
+const WATCHER: &[Duty] = &[
+    Duty { name: "lease", period: Duration::from_secs(2), run: OpenLake::renew_lease },
+    Duty { name: "backlog", period: Duration::ZERO, run: OpenLake::watch_backlog },
+    Duty { name: "live views", period: Duration::from_millis(450), run: |lake| lake.sync_views(&*lake.pool.get()?) },
+];
+
+/// These are done only by the holder of the lease, and not during a pause.
+const FLUSHER: &[Duty] = &[
+    Duty { name: "flush", period: Duration::ZERO, run: OpenLake::flush_if_due },
+    Duty {
+        name: "trim",
+        period: Duration::from_secs(10),
+        run: |lake| flush::trim(&lake.store, &*lake.pool.get()?, None),
+    },
+];
+
+pub struct Worker {
+    owner: String,
+    pub is_flusher: AtomicBool,
+    watcher: Signal,
+    flusher: Signal,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+    /// By duty, until it next succeeds.
+    errors: Mutex<BTreeMap<&'static str, Error>>,
+}
+
+impl Worker {
+    pub fn new() -> Self {
+        let (is_flusher, watcher, flusher, threads, errors) = Default::default();
+        Self { owner: uuid::Uuid::new_v4().to_string(), is_flusher, watcher, flusher, threads, errors }
+    }
+
+    pub fn last_error(&self) -> Option<String> {
+        let errors: Vec<_> =
+            self.errors.lock().iter().map(|(duty, cause)| format!("{duty}: {}", cause.redacted())).collect();
+        Some(errors.join("\n")).filter(|_| !errors.is_empty())
+    }
+}
+
+impl OpenLake {
+    pub(super) fn start_worker(self: &Arc<Self>) -> Result<()> {
+        let tick = self.store.tuning.flush_interval.clamp(Duration::from_millis(20), TICK);
+        let lake = self.clone();
+        let mut threads = self.worker.threads.lock();
+        self.renew_lease()?;
+        threads.push(host::spawn("watcher", move || lake.work(&lake.worker.watcher, tick, WATCHER, || true))?);
+        if self.stands_for_lease() {
+            let lake = self.clone();
+            // If the pause cannot be read, the duties fail for the same reason, and report it.
+            let may_work =
+                move |lake: &Self| lake.is_flusher() && !matches!(flush::paused_for(&lake.store), Ok(Some(_)));
+            threads.push(host::spawn("flusher", move || {
+                lake.work(&lake.worker.flusher, Duration::from_secs(1), FLUSHER, || may_work(&lake));
+            })?);
+        }
+        Ok(())
+    }
+
+    fn work(&self, signal: &Signal, tick: Duration, duties: &[Duty], may_work: impl Fn() -> bool) {
+        let mut next_turns: Vec<_> = duties.iter().map(|duty| Instant::now() + duty.period).collect();
+        while signal.sleep(tick) {
+            for (duty, next_turn) in duties.iter().zip(&mut next_turns) {
+                if Instant::now() < *next_turn || signal.is_stopped() || !may_work() {
+                    continue;
+                }
+                let outcome = host::guard(|| (duty.run)(self));
+                *next_turn = Instant::now() + if outcome.is_ok() { duty.period } else { duty.period.max(RETRY) };
+                let mut errors = self.worker.errors.lock();
+                errors.remove(duty.name);
+                errors.extend(outcome.err().map(|cause| (duty.name, cause)));
+            }
+        }
+    }
+
+    fn stands_for_lease(&self) -> bool {
+        self.store.tuning.flusher && !self.store.read_only
+    }
+
+    pub fn is_flusher(&self) -> bool {
+        self.worker.is_flusher.load(Ordering::Relaxed)
+    }
+
+    fn renew_lease(&self) -> Result<()> {
+        if self.stands_for_lease() {
+            let is_held = self.store.log.hold(Hold::Lease, &self.worker.owner, LEASE);
+            self.worker.is_flusher.store(matches!(is_held, Ok(true)), Ordering::Relaxed);
+            is_held?;
+        }
+        Ok(())
+    }
+
+    fn watch_backlog(&self) -> Result<()> {
+        if self.store.write_path == WritePath::Wal {
+            self.live.evict(self.meter.refresh(&self.store)?.flushed);
+            self.wake_flusher_if_due();
+        }
+        Ok(())
+    }
+
+    pub(super) fn wake_flusher_if_due(&self) {
+        if self.is_flusher() && self.meter.is_due(&self.store) {
+            self.worker.flusher.wake();
+        }
+    }
+
+    fn flush_if_due(&self) -> Result<()> {
+        if self.meter.is_due(&self.store) {
+            self.flush(&*self.pool.get()?)?;
+            self.wake_flusher_if_due();
+            shutdown::hook_exit_after_flush();
+        }
+        Ok(())
+    }
+
+    /// Tells the threads to end after what they are doing.
+    pub(super) fn stop(&self) {
+        self.worker.watcher.stop();
+        self.worker.flusher.stop();
+    }
+
+    /// A thread that outlasts the wait is stuck in I/O. It can commit nothing, and ends when that returns.
+    pub(super) fn end_worker(&self) {
+        self.stop();
+        self.store.is_abandoned.store(true, Ordering::Relaxed);
+        let threads = std::mem::take(&mut *self.worker.threads.lock());
+        // Neither can fail in a way that matters: the wait has a limit, and the lease ends by itself.
+        let _ = poll(WAIT_LIMIT, || Ok(threads.iter().all(JoinHandle::is_finished).then_some(())));
+        threads.into_iter().filter(JoinHandle::is_finished).for_each(|thread| drop(thread.join()));
+        if self.worker.is_flusher.swap(false, Ordering::Relaxed) {
+            let _ = self.store.log.hold(Hold::Lease, &self.worker.owner, Duration::ZERO);
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! A lake together with its log and locks: what writers, readers and the flusher share. It runs no thread.
+
+mod basis;
+mod open;
+mod options;
+mod settings;
+
+pub use basis::Checked;
+pub use options::{OpenOptions, Tuning};
+
+use crate::data::Table;
+use crate::disk::Mode;
+use crate::error::{Result, bail, error};
+use crate::host::Connection;
+use crate::lake::books::{self, Settings, WritePath};
+use crate::lake::{Lake, Schema, Snapshot, Transaction, Twin};
+use crate::pg::Session;
+use crate::time::WAIT_LIMIT;
+use crate::wal::{Guard, Lock, Locks, Log};
+use parking_lot::Mutex;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+pub struct Store {
+    pub lake: Lake,
+    pub twin: Twin,
+    pub log: Log,
+    pub locks: Locks,
+    pub write_path: WritePath,
+    pub read_only: bool,
+    pub tuning: Tuning,
+    /// Set when the host is going away. Long work ends at its next step.
+    pub is_abandoned: AtomicBool,
+    /// Whether this open made the lake.
+    pub created: bool,
+    /// Whether the user attached the lake, and so will detach it.
+    is_adopted: bool,
+    lake_id: Option<String>,
+    postgres: Option<Arc<Session>>,
+    open_lock: Mutex<Option<Guard>>,
+    /// The newest that was loaded.
+    schema: Mutex<Option<Arc<Schema>>>,
+    /// A snapshot and its watermark.
+    watermark: Mutex<Option<(i64, u64)>>,
+    checked: Mutex<Option<Checked>>,
+}
+
+/// The lake at one snapshot.
+#[derive(Clone)]
+pub struct Position {
+    pub snapshot: Snapshot,
+    pub schema: Arc<Schema>,
+    /// The snapshot holds the log up to this LSN, and nothing after it.
+    pub watermark: u64,
+}
+
+impl Store {
+    /// The newest snapshot.
+    pub fn snapshot(&self, connection: &Connection) -> Result<Snapshot> {
+        match &self.postgres {
+            Some(postgres) => self.lake.snapshot_in(postgres),
+            None => self.lake.snapshot(connection),
+        }
+    }
+
+    /// The newest schema.
+    pub fn schema(&self, connection: &Connection) -> Result<Arc<Schema>> {
+        self.schema_at(connection, self.snapshot(connection)?)
+    }
+
+    pub fn schema_at(&self, connection: &Connection, snapshot: Snapshot) -> Result<Arc<Schema>> {
+        let mut newest = self.schema.lock();
+        if let Some(schema) = newest.as_ref().filter(|schema| schema.version == snapshot.schema_version) {
+            return Ok(schema.clone());
+        }
+        let schema = Arc::new(Schema::load(connection, &self.lake, &self.twin.name, snapshot)?);
+        if newest.as_ref().is_none_or(|newest| newest.version < schema.version) {
+            if schema.lake_id != self.lake_id && !self.lake.is_working_catalog() {
+                bail!(
+                    Unavailable,
+                    "its schema _lakefront was made or dropped since it was opened: close it and open it again"
+                );
+            }
+            *newest = Some(schema.clone());
+        }
+        Ok(schema)
+    }
+
+    /// Where the lake stands now.
+    pub fn position(&self, connection: &Connection) -> Result<Position> {
+        let snapshot = self.snapshot(connection)?;
+        let schema = self.schema_at(connection, snapshot)?;
+        let known = *self.watermark.lock();
+        let watermark = match known {
+            // Only a flush moves it.
+            Some((id, lsn)) if id == snapshot.id || self.write_path == WritePath::Lake => lsn,
+            _ if schema.books.is_empty() => 0,
+            _ => books::watermark(connection, &self.twin.name, snapshot.id)?,
+        };
+        *self.watermark.lock() = Some((snapshot.id, watermark));
+        Ok(Position { snapshot, schema, watermark })
+    }
+
+    /// As they are stored now. Another process may have changed the retentions.
+    pub fn settings(&self, connection: &Connection) -> Result<Settings> {
+        Ok(Settings {
+            write_path: self.write_path,
+            ..books::settings(connection, &self.twin.name)?.unwrap_or_default()
+        })
+    }
+
+    /// A working catalog may lack them, and so may a plain lake that is open read-only.
+    pub fn has_books(&self, connection: &Connection) -> Result<bool> {
+        Ok(!self.schema(connection)?.books.is_empty())
+    }
+
+    pub fn check_writable(&self) -> Result<()> {
+        if self.read_only {
+            bail!(Invalid, "it is open read-only: close it, and open it without read_only");
+        }
+        Ok(())
+    }
+
+    /// Once the user has detached the lake, the twin may be looking at another one's catalog.
+    fn check_attached(&self, connection: &Connection) -> Result<()> {
+        if self.is_abandoned.load(Ordering::Relaxed) || !self.lake.is_attached(connection)? {
+            bail!(Closed, "it has been closed or detached: open it again");
+        }
+        Ok(())
+    }
+
+    /// Runs `work` in a transaction on the lake, and commits it durably.
+    pub fn commit<T>(
+        &self,
+        connection: &Connection,
+        commit: Commit<'_>,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let Commit { attachment, message, position, tables, lock } = commit;
+        self.check_writable()?;
+        self.check_attached(connection)?;
+        let base = self.locks.acquire(Lock::Base(position.snapshot.id), Mode::Shared, WAIT_LIMIT)?;
+        let base = base.ok_or_else(|| error!(Unavailable, "cannot register the snapshot that this commit rests on"))?;
+        let tables = tables.iter().copied().chain(position.schema.books.iter().map(Arc::as_ref));
+        let folders = tables.map(|table| position.schema.folder(table)).collect();
+        let work = || {
+            let outcome = work();
+            // The transaction's snapshot lies between `position` and now. DuckLake catches what is altered later.
+            if self.snapshot(connection).is_ok_and(|now| now.schema_version != position.snapshot.schema_version) {
+                bail!(Conflict, "the lake's schema has changed meanwhile");
+            }
+            outcome
+        };
+        Transaction { attachment, message, folders }.run(connection, work, || lock.unwrap_or(&base).check())
+    }
+
+    /// Lets go of the lake. Whoever still holds the store gets errors.
+    pub fn close(&self, connection: &Connection) -> Result<()> {
+        // Detaching the twin of an adopted lake would take the catalog away from the user's attachment.
+        let outcome = match self.lake.is_attached(connection) {
+            Ok(true) if !self.is_adopted => self.twin.detach(connection).and(self.lake.detach(connection)),
+            outcome => outcome.map(drop),
+        };
+        self.is_abandoned.store(true, Ordering::Relaxed);
+        self.open_lock.lock().take();
+        outcome
+    }
+}
+
+/// What [`Store::commit`] needs to know.
+pub struct Commit<'a> {
+    /// The name of the twin, or of the lake if rows are to be inlined.
+    pub attachment: &'a str,
+    pub message: &'a str,
+    /// What the work was planned on. If the schema has changed since, the outcome is a conflict.
+    pub position: &'a Position,
+    /// The users' tables that it writes to.
+    pub tables: &'a [&'a Table],
+    /// A lock that must still be held.
+    pub lock: Option<&'a Guard>,
+}

@@ -1,0 +1,66 @@
+//! The options of `lakefront_open`.
+
+use crate::error::{Result, bail};
+use crate::lake::books::WritePath;
+use crate::s3::S3Options;
+use std::time::Duration;
+
+/// Expiry under an open writer damages a DuckLake, and stock writers do not say that they are open.
+const SHORTEST_RETENTION: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Default, PartialEq)]
+pub struct OpenOptions {
+    /// `None` adopts the lake that is attached.
+    pub catalog: Option<String>,
+    pub data_path: Option<String>,
+    pub namespace: Option<String>,
+    pub inlining_row_limit: Option<u64>,
+    pub s3: Option<S3Options>,
+    pub wal: Option<String>,
+    pub encrypted: bool,
+    pub read_only: bool,
+    /// These three are stored in the lake. `None` leaves one as it is.
+    pub write_path: Option<WritePath>,
+    pub retention: Option<Duration>,
+    pub wal_retention: Option<Duration>,
+    pub tuning: Tuning,
+}
+
+/// What holds for this process alone.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Tuning {
+    pub flusher: bool,
+    pub flush_interval: Duration,
+    pub flush_rows: u64,
+    pub max_pending_bytes: u64,
+    pub maintain_interval: Duration,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            flusher: true,
+            flush_interval: Duration::from_secs(5),
+            flush_rows: 100_000,
+            max_pending_bytes: 256 << 20,
+            maintain_interval: Duration::from_secs(3600),
+        }
+    }
+}
+
+impl OpenOptions {
+    pub(super) fn check(&self) -> Result<()> {
+        self.namespace.as_deref().map_or(Ok(()), crate::lake::check_namespace)?;
+        if self.retention.is_some_and(|retention| retention < SHORTEST_RETENTION) {
+            bail!(Invalid, "retention must be at least 5 minutes, since expiry under an open writer damages a lake");
+        }
+        if self.tuning.flush_rows == 0 || self.tuning.max_pending_bytes == 0 {
+            bail!(Invalid, "flush_rows and max_pending_bytes must be at least 1");
+        }
+        let attaches = self.data_path.is_some() || self.namespace.is_some() || self.inlining_row_limit.is_some();
+        if self.catalog.is_none() && (attaches || self.encrypted) {
+            bail!(Invalid, "data_path, namespace, inlining_row_limit and encrypted need the option catalog");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,22 @@
+//! The write-ahead log: its entries, the two stores that hold them, and the locks that processes share.
+//!
+//! It knows nothing of DuckDB, and of the lake only that entries were checked against some version of its schema.
+
+mod append;
+mod backend;
+mod entry;
+mod holds;
+mod locks;
+mod log;
+mod postgres;
+mod read;
+mod sqlite;
+
+pub use append::{Append, Appended, Basis, Sequence, unknown_outcome};
+pub use entry::{Entry, MAX_ENTRY_BYTES, check_size};
+pub use holds::Hold;
+pub use locks::{Guard, Lock, Locks};
+pub use log::{Backlog, Control, Log};
+pub use postgres::PostgresLog;
+pub use read::PAGE_BYTES;
+pub use sqlite::SqliteLog;

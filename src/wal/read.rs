@@ -1,0 +1,86 @@
+//! Reading the log in LSN order, although Postgres commits out of it.
+
+use super::{Entry, Log, entry};
+use crate::data::{Table, row};
+use crate::error::{Result, bail, error};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+const PAGE_ENTRIES: u64 = 10_000;
+/// A size for [`Log::read`] that holds the store only briefly.
+pub const PAGE_BYTES: u64 = 8 << 20;
+
+impl Log {
+    /// An LSN that covers every write which has returned, and below which nothing more will appear.
+    pub fn end(&self) -> Result<u64> {
+        let sql = "
+            SELECT start, coalesce((SELECT max(lsn) FROM {p}wal), 0), (SELECT count(*) FROM {p}wal WHERE lsn > start)
+            FROM (SELECT CASE WHEN flushed > $1 THEN flushed ELSE $1 END AS start FROM {p}control) AS known";
+        let row = self.row(sql, row![self.settled.load(Ordering::SeqCst)])?;
+        let (start, count): (u64, u64) = (row.get(0)?, row.get(2)?);
+        let end = start.max(row.get(1)?);
+        if end - start != count {
+            self.backend.barrier()?;
+        }
+        self.settled.fetch_max(end, Ordering::SeqCst);
+        Ok(end)
+    }
+
+    /// The first entries above `after` and up to `until`, which must not be past [`Log::end`]. They come to about
+    /// `max_bytes`, and are none only if there are none.
+    pub fn read(&self, after: u64, until: u64, max_bytes: u64) -> Result<Vec<Entry>> {
+        let decode = |(lsn, written_at, bytes): (u64, i64, Vec<u8>)| {
+            Ok(Entry {
+                lsn,
+                written_at,
+                size: bytes.len() as u64,
+                steps: entry::decode(lsn, &bytes, |id| self.layout(id))?,
+            })
+        };
+        self.read_bytes(after, until, max_bytes)?.into_iter().map(decode).collect()
+    }
+
+    /// Each entry's LSN, time and bytes.
+    fn read_bytes(&self, after: u64, until: u64, max_bytes: u64) -> Result<Vec<(u64, i64, Vec<u8>)>> {
+        if after >= until {
+            return Ok(Vec::new());
+        }
+        let sql = "
+            SELECT lsn, written_at, entry FROM {p}wal WHERE lsn > $1 AND lsn <= (
+                SELECT max(lsn) FROM (
+                    SELECT lsn, sum(size) OVER (ORDER BY lsn) - size AS earlier
+                    FROM (SELECT lsn, size FROM {p}wal WHERE lsn > $1 AND lsn <= $2 ORDER BY lsn LIMIT $4) AS page
+                ) AS sized WHERE earlier < CAST($3 AS BIGINT)
+            ) ORDER BY lsn";
+        let rows = self.backend.slow_query(sql, &row![after, until, max_bytes.max(1), PAGE_ENTRIES].0)?;
+        let page = rows.into_iter().map(|mut row| Ok((row.get(0)?, row.get(1)?, row.take(2)?)));
+        let page: Vec<(u64, _, _)> = page.collect::<Result<_>>()?;
+        if page.first().is_none_or(|(lsn, ..)| *lsn != after + 1) {
+            let trimmed = self.control()?.trimmed;
+            if trimmed > after {
+                bail!(Conflict, "the WAL has been trimmed up to LSN {trimmed}, so what followed {after} is gone");
+            }
+        }
+        Ok(page)
+    }
+
+    fn layout(&self, id: i64) -> Result<Arc<Table>> {
+        if let Some(table) = self.layouts.lock().get(&id) {
+            return Ok(table.clone());
+        }
+        let json: Option<String> = self.value("SELECT definition FROM {p}layouts WHERE id = $1", row![id])?;
+        let table = json.and_then(|json| Table::from_json(&json)).filter(|table| table.layout == id);
+        let table = Arc::new(table.ok_or_else(|| error!(Corrupt, "the WAL's layout {id} is missing or damaged"))?);
+        self.layouts.lock().insert(id, table.clone());
+        Ok(table)
+    }
+
+    pub(super) fn save_layout(&self, table: &Arc<Table>) -> Result<()> {
+        if !self.layouts.lock().contains_key(&table.layout) {
+            let sql = "INSERT INTO {p}layouts VALUES ($1, $2) ON CONFLICT DO NOTHING";
+            self.run(sql, row![table.layout, table.to_json()])?;
+            self.layouts.lock().insert(table.layout, table.clone());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,76 @@
+//! The argument of `lakefront_write`, as steps.
+
+use super::input::unlist;
+use super::{Step, Verb, json};
+use crate::data::{Column, FromValue, Op, Type};
+use crate::error::{Context, Result, bail};
+use arrow::array::AsArray;
+
+const SHAPE: &str = "a batch is like {orders: {upsert: [...]}}, or a JSON array of steps like {\"table\": \"orders\", \"upsert\": [...]}";
+
+pub fn parse_batch(batch: &Column) -> Result<Vec<Step>> {
+    crate::wal::check_size(batch.size())?;
+    let items = unlist(batch);
+    let mut objects = Vec::new();
+    for item in (0..items.len()).map(|item| items.slice(item, 1)) {
+        match item.values.as_string_opt::<i64>() {
+            Some(text) => {
+                objects.extend(json::documents(text.value(0))?.into_iter().map(json_value).collect::<Result<Vec<_>>>()?)
+            }
+            None => objects.push(item),
+        }
+    }
+    let mut steps = Vec::new();
+    for object in objects {
+        let mut members = members(&object)?;
+        // A table that is itself named `table` has operations there, and no text.
+        match members.iter().position(|(key, value)| key.eq_ignore_ascii_case("table") && table_name(value).is_some()) {
+            Some(position) => {
+                let table = table_name(&members.remove(position).1).unwrap_or_default();
+                add_steps(&mut steps, &table, members)?;
+            }
+            None => {
+                for (table, operations) in members {
+                    add_steps(&mut steps, &table, self::members(&operations).context(|| format!("table {table}"))?)?;
+                }
+            }
+        }
+    }
+    Ok(steps)
+}
+
+fn add_steps(steps: &mut Vec<Step>, table: &str, operations: Vec<(String, Column)>) -> Result<()> {
+    for (name, rows) in operations {
+        let verb = match Op::ALL.into_iter().find(|op| op.name().eq_ignore_ascii_case(&name)) {
+            Some(op) => Verb::All(op),
+            None if name.eq_ignore_ascii_case("apply") => Verb::Apply,
+            None => bail!(Invalid, "table {table}: {name} is none of insert, upsert, update, delete and apply"),
+        };
+        // In a list of steps, DuckDB fills in the operations that only others have.
+        if rows.values.logical_null_count() == 0 {
+            steps.push(Step { table: table.to_owned(), verb, rows });
+        }
+    }
+    Ok(())
+}
+
+fn json_value(value: json::Json) -> Result<Column> {
+    Column::from_values(&Type::Json, vec![Some(value).filter(|value| *value != "null").into()])
+}
+
+fn members(object: &Column) -> Result<Vec<(String, Column)>> {
+    match object.ty {
+        _ if object.values.logical_null_count() > 0 => Ok(Vec::new()),
+        Type::Struct(_) => Ok(object.fields()),
+        Type::Json => {
+            let members = json::members(object.values.as_string::<i64>().value(0)).context(|| SHAPE)?;
+            members.into_iter().map(|(key, value)| Ok((key.into_owned(), json_value(value)?))).collect()
+        }
+        _ => bail!(Invalid, "{SHAPE}, not a {}", object.ty),
+    }
+}
+
+fn table_name(value: &Column) -> Option<String> {
+    let text = String::from_value(value.values.as_string_opt::<i64>().and_then(|_| value.value(0).ok())?).ok()?;
+    if value.ty == Type::Json { serde_json::from_str(&text).ok() } else { Some(text) }
+}

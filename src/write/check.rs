@@ -1,0 +1,145 @@
+//! From a call's rows to changes that its tables are sure to take.
+
+use super::input::{Cells, Input, Names, unlist};
+use super::{Step, Verb, Write};
+use crate::data::{Changes, Column, DefaultValue, Field, Op, Table, Type};
+use crate::error::{Context, Result, bail, error};
+use crate::fit::{Caster, Fit, Misfit};
+use crate::host::Connection;
+use crate::lake::Schema;
+use crate::pending::check_column;
+use crate::wal::check_size;
+use arrow::array::{Array, AsArray, UInt8Array, UInt64Array};
+use arrow::buffer::BooleanBuffer;
+use std::sync::Arc;
+
+/// Leaves out the steps that have no rows.
+pub fn check(connection: &Connection, schema: &Schema, write: &Write) -> Result<Vec<Changes>> {
+    let caster = Caster { connection, time_zone: write.time_zone, ignore_unknown: write.ignore_unknown };
+    let step = |step: &Step| {
+        let table = schema.find(&step.table)?;
+        check_step(&caster, table, step, write).context(|| format!("table {table}"))
+    };
+    write.steps.iter().map(step).filter_map(Result::transpose).collect()
+}
+
+fn check_step(caster: &Caster, table: &Arc<Table>, step: &Step, write: &Write) -> Result<Option<Changes>> {
+    if let Verb::All(op) = step.verb {
+        check_op(table, op)?;
+    }
+    check_size(step.rows.size())?;
+    let mut known: Vec<_> = table.fields.iter().map(|field| field.name.as_str()).collect();
+    let op_position = table.position(write.op_column).unwrap_or(known.len());
+    if step.verb == Verb::Apply && op_position == known.len() {
+        known.push(write.op_column);
+    }
+    let rows = unlist(&step.rows);
+    let input = Input::read(&rows, Names { known: &known, ignore_unknown: write.ignore_unknown })?;
+    if input.len == 0 {
+        return Ok(None);
+    }
+    let ops = match (step.verb, input.cells.get(op_position)) {
+        (Verb::All(op), _) => UInt8Array::from_value(op as u8, input.len),
+        (Verb::Apply, Some(Some(cells))) => {
+            read_ops(caster, table, cells).map_err(|misfit| misfit.in_column(write.op_column))?
+        }
+        (Verb::Apply, _) => bail!(
+            Invalid,
+            "the rows have no field {}: name the one that says what a row does with op_column",
+            write.op_column
+        ),
+    };
+    let refuses_nulls = step.verb == Verb::All(Op::Update) && input.is_padded && !write.set_nulls;
+    let rows =
+        Rows { caster, deletes: marked(ops.len(), |row| ops.value(row) == Op::Delete as u8), ops: &ops, refuses_nulls };
+    let column = |(position, field): (usize, &Field)| {
+        let column = rows.column(field, input.cells[position].as_ref(), table.key.contains(&position));
+        column.map_err(|misfit| misfit.in_column(&field.name))
+    };
+    let is_named = |row, position: usize| input.cells[position].as_ref().is_some_and(|cells| cells.is_given(row));
+    let changes = Changes {
+        table: table.clone(),
+        lsns: UInt64Array::from_value(0, input.len),
+        named: Changes::name_columns(&ops, table.fields.len(), is_named),
+        columns: table.fields.iter().enumerate().map(column).collect::<Result<_>>()?,
+        ops,
+    };
+    (0..table.fields.len()).try_for_each(|position| check_column(&changes, position))?;
+    Ok(Some(changes))
+}
+
+fn check_op(table: &Table, op: Op) -> Result<()> {
+    match (op, table.is_keyed()) {
+        (Op::Insert, true) => bail!(Invalid, "it has a key, which an insert could repeat: use lakefront_upsert"),
+        (Op::Insert, false) | (_, true) => Ok(()),
+        (_, false) => bail!(Invalid, "it has no key, which {} needs: declare one with lakefront_set_key", op.name()),
+    }
+}
+
+fn read_ops(caster: &Caster, table: &Table, cells: &Cells) -> Fit<UInt8Array> {
+    let words = caster.cast(&cells.column(&Type::Varchar, None, false)?, &Type::Varchar)?;
+    let op = |word: Option<&str>| {
+        let op = match word.unwrap_or("NULL").to_ascii_lowercase().as_str() {
+            "insert" | "c" | "r" if !table.is_keyed() => Op::Insert,
+            "insert" | "c" | "r" | "upsert" | "update" | "u" => Op::Upsert,
+            "delete" | "d" => Op::Delete,
+            other => {
+                return Err(error!(Invalid, "{other:.60} is none of insert, upsert, update, delete, c, r, u and d"));
+            }
+        };
+        check_op(table, op).map(|()| op as u8)
+    };
+    let ops = words.values.as_string::<i64>().iter().enumerate();
+    Ok(ops.map(|(row, word)| op(word).map_err(|cause| Misfit { row, cause })).collect::<Fit<Vec<_>>>()?.into())
+}
+
+/// `None` if no row is marked.
+fn marked(len: usize, is_marked: impl FnMut(usize) -> bool) -> Option<BooleanBuffer> {
+    Some(BooleanBuffer::collect_bool(len, is_marked)).filter(|marks| marks.count_set_bits() > 0)
+}
+
+/// What the columns of one step have in common.
+struct Rows<'a> {
+    caster: &'a Caster<'a>,
+    ops: &'a UInt8Array,
+    deletes: Option<BooleanBuffer>,
+    refuses_nulls: bool,
+}
+
+impl Rows<'_> {
+    fn column(&self, field: &Field, cells: Option<&Cells>, is_key: bool) -> Fit<Column> {
+        let len = self.ops.len();
+        let skipped = self.deletes.as_ref().filter(|_| !is_key);
+        let given = match cells {
+            Some(cells) => {
+                self.caster.cast(&cells.column(&field.ty, skipped, self.caster.ignore_unknown)?, &field.ty)?
+            }
+            None => Column::nulls(&field.ty, len),
+        };
+        if self.refuses_nulls
+            && cells.is_some()
+            && !is_key
+            && let Some(row) = given.values.logical_nulls().and_then(|nulls| (!nulls.inner()).set_indices().next())
+        {
+            return Err(Misfit::new(
+                row,
+                "it is NULL, perhaps only because DuckDB gives every struct of a list the same fields. \
+                 Pass set_nulls => true to set it to NULL, or send JSON, where a key can be absent",
+            ));
+        }
+        let is_missing =
+            |row| Op::from_code(self.ops.value(row)).is_whole() && !cells.is_some_and(|cells| cells.is_given(row));
+        let Some((default, missing)) =
+            field.default.as_ref().and_then(|default| Some((default, marked(len, is_missing)?)))
+        else {
+            return Ok(given);
+        };
+        let defaults = match default {
+            DefaultValue::Literal(text) => self.caster.repeat(Some(text), &field.ty, len)?,
+            DefaultValue::Expression(expression) => self
+                .caster
+                .select(&format!("SELECT CAST(({expression}) AS {}) FROM range({len})", field.ty), &field.ty)?,
+        };
+        Ok(given.replace(&missing, &defaults)?)
+    }
+}

@@ -1,0 +1,128 @@
+//! The argument `rows`, in any of its forms, taken apart by column.
+
+use super::json::{self, Json};
+use crate::data::{Column, Type};
+use crate::error::{Context, Result, bail};
+use crate::fit::Fit;
+use arrow::array::{Array, AsArray};
+use arrow::buffer::BooleanBuffer;
+
+pub struct Input<'a> {
+    pub len: usize,
+    /// For each name that was asked for, its cells, if any row has it.
+    pub cells: Vec<Option<Cells<'a>>>,
+    /// Whether DuckDB may have filled in NULLs, to give several structs one type.
+    pub is_padded: bool,
+}
+
+pub enum Cells<'a> {
+    Typed(Column),
+    /// `None` where a row lacks the key.
+    Json(Vec<Option<Json<'a>>>),
+}
+
+/// What `rows` may hold.
+#[derive(Clone, Copy)]
+pub struct Names<'a> {
+    pub known: &'a [&'a str],
+    pub ignore_unknown: bool,
+}
+
+impl Names<'_> {
+    /// Fields mostly come in the table's order, so `guess` is tried first.
+    fn position(&self, name: &str, guess: usize, row: usize) -> Result<Option<usize>> {
+        let is_it = |position: &usize| self.known.get(*position).is_some_and(|known| known.eq_ignore_ascii_case(name));
+        let position = std::iter::once(guess).chain(0..self.known.len()).find(is_it);
+        if position.is_none() && !self.ignore_unknown {
+            bail!(
+                Invalid,
+                "row {}: there is no column {name:.200}. The columns are {:.500}; ignore_unknown => true skips other fields",
+                row + 1,
+                self.known.join(", ")
+            );
+        }
+        Ok(position)
+    }
+}
+
+/// The items of a list, or the one value that is no list. NULL has none.
+pub fn unlist(value: &Column) -> Column {
+    match value.elements().filter(|_| matches!(value.ty, Type::List(_))) {
+        _ if value.values.logical_null_count() > 0 => Column::nulls(&Type::Null, 0),
+        Some((_, items)) => items,
+        None => value.clone(),
+    }
+}
+
+impl<'a> Input<'a> {
+    /// `rows` comes from [`unlist`].
+    pub fn read(rows: &'a Column, names: Names) -> Result<Self> {
+        let mut input = Self { len: rows.len(), cells: names.known.iter().map(|_| None).collect(), is_padded: false };
+        if let Some(row) = rows.values.logical_nulls().and_then(|nulls| (!nulls.inner()).set_indices().next()) {
+            bail!(Invalid, "row {} is NULL: leave it out of the list", row + 1);
+        }
+        match &rows.ty {
+            _ if rows.len() == 0 => {}
+            Type::Varchar | Type::Json => {
+                let documents = rows.values.as_string::<i64>().iter().flatten().map(json::documents);
+                input.read_json(&documents.collect::<Result<Vec<_>>>()?.concat(), names)?;
+            }
+            Type::Struct(fields) if fields.iter().all(|(name, _)| !name.is_empty()) => {
+                input.is_padded = rows.len() > 1;
+                for (guess, (name, column)) in rows.fields().into_iter().enumerate() {
+                    // In a padded list, the row that named the field has a value in it.
+                    let row = column.values.nulls().and_then(|nulls| nulls.valid_indices().next()).unwrap_or(0);
+                    if let Some(position) = names.position(&name, guess, row)? {
+                        input.cells[position] = Some(Cells::Typed(column));
+                    }
+                }
+            }
+            ty => {
+                bail!(Invalid, "rows must be a struct such as {{id: 1}}, a list of structs, or JSON text, not a {ty}")
+            }
+        }
+        Ok(input)
+    }
+
+    fn read_json(&mut self, objects: &[Json<'a>], names: Names) -> Result<()> {
+        self.len = objects.len();
+        // Each cell takes at least a byte of an entry, even if it is left out.
+        crate::wal::check_size(self.len.saturating_mul(names.known.len()))?;
+        let mut columns = vec![Vec::new(); names.known.len()];
+        for (row, object) in objects.iter().enumerate() {
+            for (guess, (key, value)) in
+                json::members(object).context(|| format!("row {}", row + 1))?.into_iter().enumerate()
+            {
+                let Some(position) = names.position(&key, guess, row)? else { continue };
+                columns[position].resize(self.len, None);
+                if columns[position][row].replace(value).is_some() {
+                    bail!(Invalid, "row {}: column {key} is given twice", row + 1);
+                }
+            }
+        }
+        self.cells = columns.into_iter().map(|cells| (!cells.is_empty()).then_some(Cells::Json(cells))).collect();
+        Ok(())
+    }
+}
+
+impl Cells<'_> {
+    pub fn is_given(&self, row: usize) -> bool {
+        match self {
+            Self::Typed(_) => true,
+            Self::Json(cells) => cells[row].is_some(),
+        }
+    }
+
+    /// The cells, ready to be cast to `ty`, and NULL in the rows that `skipped` marks.
+    pub fn column(&self, ty: &Type, skipped: Option<&BooleanBuffer>, ignore_unknown: bool) -> Fit<Column> {
+        match (self, skipped) {
+            (Self::Typed(column), Some(skipped)) => Ok(column.blank(skipped)?),
+            (Self::Typed(column), _) => Ok(column.clone()),
+            (Self::Json(cells), None) => json::column(cells, ty, ignore_unknown),
+            (Self::Json(cells), Some(skipped)) => {
+                let kept: Vec<_> = cells.iter().zip(skipped).map(|(cell, skip)| cell.filter(|_| !skip)).collect();
+                json::column(&kept, ty, ignore_unknown)
+            }
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! JSON text as columns. A column's type says how its values are read, and numbers stay text until they are cast.
+
+use crate::data::{Column, Type, list_array, struct_array};
+use crate::error::{Result, bail, error};
+use crate::fit::{Fit, Misfit};
+use arrow::array::LargeStringArray;
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+use std::borrow::Cow;
+
+/// DuckDB walks a JSON value by recursion.
+const MAX_DEPTH: usize = 100;
+
+/// A JSON value, as its text.
+pub type Json<'a> = &'a str;
+
+/// The items of an array, or the values that follow one another in `text`.
+pub fn documents(text: &str) -> Result<Vec<Json<'_>>> {
+    check_depth(text)?;
+    let mut documents = Vec::new();
+    for value in serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}')).into_iter::<&RawValue>() {
+        let value = value.map_err(|cause| error!(Invalid, "the text is not JSON: {cause}"))?.get();
+        match value.as_bytes().first() {
+            Some(b'[') => documents.extend(items(value)?),
+            Some(b'n') => {}
+            _ => documents.push(value),
+        }
+    }
+    Ok(documents)
+}
+
+/// serde limits the depth only of what it builds, and nothing is built here.
+fn check_depth(text: &str) -> Result<()> {
+    let (mut depth, mut in_string, mut bytes) = (0usize, false, text.bytes());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => drop(bytes.next()),
+            b'"' => in_string = !in_string,
+            b'[' | b'{' if !in_string && depth == MAX_DEPTH => {
+                bail!(Invalid, "the JSON is nested more than {MAX_DEPTH} deep")
+            }
+            b'[' | b'{' if !in_string => depth += 1,
+            b']' | b'}' if !in_string => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn items(array: Json<'_>) -> Result<Vec<Json<'_>>> {
+    let items: Vec<&RawValue> = serde_json::from_str(array).map_err(|_| expected("an array", array))?;
+    Ok(items.into_iter().map(RawValue::get).collect())
+}
+
+/// An object's members in their order, with any that repeat.
+pub fn members(object: Json<'_>) -> Result<Vec<(Cow<'_, str>, Json<'_>)>> {
+    #[derive(serde::Deserialize)]
+    struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+    struct Members;
+    impl<'a> Visitor<'a> for Members {
+        type Value = Vec<(Cow<'a, str>, Json<'a>)>;
+
+        fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+            out.write_str("an object")
+        }
+
+        fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+            let member = |(Key(key), value): (Key<'a>, &'a RawValue)| (key, value.get());
+            std::iter::from_fn(|| map.next_entry().transpose()).map(|entry| entry.map(member)).collect()
+        }
+    }
+    serde_json::Deserializer::from_str(object).deserialize_map(Members).map_err(|_| expected("an object", object))
+}
+
+/// A string's content, or the text of any other value.
+pub fn text(value: Json<'_>) -> Result<Cow<'_, str>> {
+    match value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        None => Ok(value.into()),
+        Some(plain) if !plain.contains('\\') => Ok(plain.into()),
+        Some(_) => {
+            let decoded = String::deserialize(&mut serde_json::Deserializer::from_str(value));
+            Ok(decoded.map_err(|cause| error!(Invalid, "the string is not Unicode: {cause}"))?.into())
+        }
+    }
+}
+
+fn expected(what: &str, found: Json) -> crate::error::Error {
+    error!(Invalid, "expected {what} in the JSON, not {found:.60}")
+}
+
+/// A column that is shaped like `ty`, with text where `ty` has plain values.
+pub fn column(values: &[Option<Json>], ty: &Type, ignore_unknown: bool) -> Fit<Column> {
+    let values = values.iter().map(|value| value.filter(|value| *value != "null"));
+    let nulls = || Some(values.clone().map(|value| value.is_some()).collect::<NullBuffer>());
+    let at = |row| move |cause| Misfit { row, cause };
+    let present = || values.clone().enumerate().filter_map(|(row, value)| Some((row, value?)));
+    let mut lengths = vec![0; values.len()];
+    match ty {
+        Type::Json => Ok(Column::new(Type::Json, values.collect::<LargeStringArray>())),
+        Type::Struct(fields) => {
+            let mut cells = vec![vec![None; values.len()]; fields.len()];
+            for (row, object) in present() {
+                for (key, value) in members(object).map_err(at(row))? {
+                    match fields.iter().position(|(name, _)| name.eq_ignore_ascii_case(&key)) {
+                        Some(field) if cells[field][row].replace(value).is_some() => {
+                            return Err(Misfit::new(row, format!("the field {key} is given twice")));
+                        }
+                        None if !ignore_unknown => {
+                            return Err(Misfit::new(row, format!("there is no field {key} in {ty}")));
+                        }
+                        _ => {}
+                    }
+                }
+            }
+            let field = |((name, ty), cells): (&(String, Type), &Vec<_>)| {
+                let field = column(cells, ty, ignore_unknown).map_err(|misfit| misfit.in_field(name))?;
+                Ok(((name.clone(), field.ty), field.values))
+            };
+            let (types, arrays) = fields.iter().zip(&cells).map(field).collect::<Fit<_>>()?;
+            Ok(Column { ty: Type::Struct(types), values: struct_array(arrays, nulls())? })
+        }
+        Type::List(element) => {
+            let mut elements = Vec::new();
+            for (row, array) in present() {
+                let items = items(array).map_err(at(row))?;
+                lengths[row] = items.len();
+                elements.extend(items.into_iter().map(Some));
+            }
+            let offsets = OffsetBuffer::from_lengths(lengths);
+            let elements = column(&elements, element, ignore_unknown).map_err(|misfit| misfit.in_list(&offsets))?;
+            Ok(Column { ty: Type::list(elements.ty), values: list_array(offsets, elements.values, nulls())? })
+        }
+        Type::Map(_, value) => {
+            let (mut keys, mut cells) = (Vec::new(), Vec::new());
+            for (row, object) in present() {
+                for (key, value) in members(object).map_err(at(row))? {
+                    lengths[row] += 1;
+                    keys.push(Some(key));
+                    cells.push(Some(value));
+                }
+            }
+            let offsets = OffsetBuffer::from_lengths(lengths);
+            let cells = column(&cells, value, ignore_unknown).map_err(|misfit| misfit.in_list(&offsets))?;
+            let entries =
+                struct_array(vec![std::sync::Arc::new(LargeStringArray::from_iter(keys)), cells.values], None)?;
+            let ty = Type::Map(Box::new(Type::Varchar), Box::new(cells.ty));
+            Ok(Column { ty, values: list_array(offsets, entries, nulls())? })
+        }
+        _ => {
+            let texts = values.enumerate().map(|(row, value)| value.map(text).transpose().map_err(at(row)));
+            Ok(Column::new(Type::Varchar, texts.collect::<Fit<LargeStringArray>>()?))
+        }
+    }
+}

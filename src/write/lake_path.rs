@@ -1,0 +1,58 @@
+//! The write path `'lake'`: each call is a DuckLake commit. Callers take turns, or two could add the same key.
+
+use super::check::check;
+use super::{Write, Written};
+use crate::data::Changes;
+use crate::error::Result;
+use crate::host::Connection;
+use crate::lake::{Catalog, books, retry_conflicts};
+use crate::pending::{apply, fold};
+use crate::store::{Commit, Store};
+use crate::wal::{Lock, check_size};
+use std::collections::BTreeMap;
+
+pub fn write(store: &Store, connection: &Connection, write: &Write) -> Result<Written> {
+    let lock = store.locks.wait_for(Lock::Commit)?;
+    if write.sequence.is_some() {
+        store.ensure_books(connection)?;
+    }
+    retry_conflicts(|| {
+        let position = &store.position(connection)?;
+        let steps = check(connection, &position.schema, write);
+        let written = Written::new(&position.schema, steps.as_deref().unwrap_or_default());
+        if let Some(sequence) = &write.sequence
+            && let Some(stored) = books::producer(connection, &store.twin.name, &sequence.producer)?
+            && let Some(refusal) = sequence.refusal(stored, None)
+        {
+            return written.answered(write, refusal);
+        }
+        let steps = steps?;
+        if steps.is_empty() {
+            return Ok(written);
+        }
+        check_size(steps.iter().flat_map(|step| &step.columns).map(|column| column.size()).sum())?;
+        let mut by_table: BTreeMap<i64, Vec<&Changes>> = BTreeMap::new();
+        steps.iter().for_each(|step| by_table.entry(step.table.id).or_default().push(step));
+        let nets = by_table.values().map(|steps| fold(&Changes::concat(steps)?)).collect::<Result<Vec<_>>>()?;
+        let tables: &Vec<_> = &nets.iter().map(|net| net.table.as_ref()).collect();
+        // Inlined in Postgres or SQLite, a nested value may not read back.
+        let inlines = tables.iter().flat_map(|table| &table.fields).all(|field| !field.ty.is_nested());
+        let attachment = if inlines { &store.lake.name } else { &store.twin.name };
+        if !inlines {
+            store.twin.follow_options(connection, &store.lake)?;
+        }
+        // A lock in Postgres can be lost while its holder lives, so what relies on it is fenced as well.
+        let is_fenced = matches!(store.lake.catalog, Catalog::Postgres(_))
+            && (write.sequence.is_some() || tables.iter().any(|table| table.is_keyed()));
+        store.commit(connection, Commit { attachment, message: "write", position, tables, lock: Some(&lock) }, || {
+            if is_fenced {
+                books::move_watermark(connection, attachment, position.watermark, position.watermark)?;
+            }
+            if let Some(sequence) = &write.sequence {
+                books::set_producer(connection, attachment, &sequence.producer, Some(sequence.last))?;
+            }
+            nets.iter().try_for_each(|net| apply(connection, attachment, net))?;
+            Ok(written)
+        })
+    })
+}

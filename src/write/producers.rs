@@ -1,0 +1,59 @@
+//! Producers: where each has got to. They are kept in the log or in the books, as the write path has it.
+
+use crate::data::Row;
+use crate::error::{Context, Result, bail};
+use crate::fit::check_text;
+use crate::host::Connection;
+use crate::lake::books::{self, WritePath};
+use crate::store::Store;
+use crate::wal::Sequence;
+
+const LONGEST_NAME: usize = 512;
+
+/// Reads the arguments `producer`, `first_sequence` and `sequence`.
+pub fn sequence(producer: Option<String>, first: Option<i64>, last: Option<i64>) -> Result<Option<Sequence>> {
+    let (producer, last) = match (producer, first, last) {
+        (None, None, None) => return Ok(None),
+        (Some(producer), _, Some(last)) => (producer, last),
+        _ => bail!(Invalid, "producer and sequence go together: give both, or neither"),
+    };
+    check_name(&producer)?;
+    let first = first.unwrap_or(last);
+    if first > last {
+        bail!(Invalid, "first_sequence is {first}, above sequence, which is {last} and names the batch's last message");
+    }
+    Ok(Some(Sequence { producer, first, last }))
+}
+
+fn check_name(producer: &str) -> Result<()> {
+    if producer.is_empty() || producer.len() > LONGEST_NAME || producer.contains('\0') {
+        bail!(Invalid, "a producer's name has 1 to {LONGEST_NAME} bytes, none of them NUL");
+    }
+    check_text(producer.as_bytes()).map_err(|misfit| misfit.cause).context(|| "argument producer")
+}
+
+/// `producer, sequence, lsn`.
+pub fn producers(store: &Store, connection: &Connection) -> Result<Vec<Row>> {
+    match store.write_path {
+        WritePath::Wal => store.log.producers(),
+        WritePath::Lake if !store.has_books(connection)? => Ok(Vec::new()),
+        WritePath::Lake => books::producers(connection, &store.twin.name),
+    }
+}
+
+/// Forgets a producer, and returns where it stood.
+pub fn reset_producer(store: &Store, connection: &Connection, name: &str) -> Result<Vec<Row>> {
+    store.check_writable()?;
+    let mut known = producers(store, connection)?;
+    known.retain(|row| row.0[0] == name.into());
+    match store.write_path {
+        _ if known.is_empty() => {}
+        WritePath::Wal => store.log.set_producer(name, None)?,
+        WritePath::Lake => {
+            store.change_books(connection, "reset a producer", || {
+                books::set_producer(connection, &store.twin.name, name, None)
+            })?;
+        }
+    }
+    Ok(known)
+}
