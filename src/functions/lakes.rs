@@ -1,6 +1,6 @@
 //! Opening, closing, flushing and watching lakes.
 
-use super::{Function, on_lake};
+use super::{Function, cast_argument, on_lake};
 use crate::data::{Type, row};
 use crate::error::Result;
 use crate::flush;
@@ -63,7 +63,7 @@ pub fn functions() -> Vec<Function> {
             .about("Holds flushes and maintenance in every process. '0 seconds' resumes.")
             .example("CALL lakefront_pause('lake', '10 minutes')")
             .argument("lake", Type::Varchar)
-            .argument("duration", Type::Interval)
+            .argument("duration", Parameter::Any)
             .returns(&["paused_until"], Type::TimestampTz),
     ]
 }
@@ -117,7 +117,7 @@ fn flush(database: &Database, call: &Call) -> Result<Output> {
 }
 
 fn pause(database: &Database, call: &Call) -> Result<Output> {
-    let (duration, now) = (call.get("duration")?, now_micros());
+    let (duration, now) = (cast_argument(database, call, "duration", &Type::Interval)?, now_micros());
     on_lake(database, call, |store, _| flush::pause(store, duration))?;
     Ok(Output::row(row![now + micros(duration)]))
 }

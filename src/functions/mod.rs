@@ -5,7 +5,9 @@ mod lakes;
 mod live;
 mod writes;
 
-use crate::error::Result;
+use crate::data::{Column, FromValue, Type};
+use crate::error::{Context, Result};
+use crate::fit::Caster;
 use crate::host::{Call, Connection, Host, TableFunction};
 use crate::runtime::Database;
 use crate::store::Store;
@@ -30,4 +32,12 @@ pub fn register(host: &Host, database: &Arc<Database>) -> Result<()> {
 /// Runs `work` on the open lake that the argument `lake` names.
 fn on_lake<T>(database: &Database, call: &Call, work: impl FnOnce(&Store, &Connection) -> Result<T>) -> Result<T> {
     database.get(&call.get::<String>("lake")?)?.with(work)
+}
+
+/// An argument that is declared `ANY`, cast to `ty`. DuckDB casts a named argument from text, but not a positional one.
+fn cast_argument<T: FromValue>(database: &Database, call: &Call, name: &str, ty: &Type) -> Result<T> {
+    let (connection, given) = (database.pool.get()?, call.column(name)?.unwrap_or_else(|| Column::nulls(ty, 1)));
+    let caster = Caster { time_zone: call.time_zone.as_deref(), ..Caster::new(&connection) };
+    let cast = caster.cast(&given, ty).map_err(|misfit| misfit.cause);
+    cast.and_then(|column| T::from_value(column.value(0)?)).context(|| format!("argument {name}"))
 }

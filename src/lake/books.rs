@@ -178,7 +178,8 @@ pub fn set_producer(connection: &Connection, lake: &str, name: &str, sequence: O
 
 /// `letters` has the table's columns.
 pub fn add_dead_letters(connection: &Connection, lake: &str, letters: Batch) -> Result<()> {
-    connection.execute(&format!("INSERT INTO {} FROM {}", table(lake, "dead_letters"), connection.stage(letters)))
+    let staged = connection.stage(letters);
+    connection.execute(&format!("INSERT INTO {} FROM {staged}", table(lake, "dead_letters")))
 }
 
 pub fn dead_letters_sql(lake: &str) -> String {

@@ -25,17 +25,18 @@ impl Snapshot {
 
 impl Lake {
     pub fn snapshot(&self, connection: &Connection) -> Result<Snapshot> {
+        let newest = |table: &str| format!("SELECT snapshot_id::BIGINT, schema_version::BIGINT FROM {table} {NEWEST}");
         let native = |table: &str| {
             let query = sql::literal(&format!("SELECT snapshot_id, schema_version FROM {table} {NEWEST}"));
-            format!("{}_query({}, {query})", self.catalog.kind(), sql::literal(&self.metadata_catalog))
+            let call = format!("{}_query({}, {query})", self.catalog.kind(), sql::literal(&self.metadata_catalog));
+            // Prepared, these functions crash on their second run: they keep the transaction that bound them.
+            connection.rows(&newest(&call))
         };
-        let source = match self.catalog {
-            Catalog::Sqlite(_) => native("ducklake_snapshot"),
-            Catalog::Postgres(_) => native(&self.postgres_table("ducklake_snapshot")),
-            _ => self.metadata("ducklake_snapshot"),
-        };
-        let query = format!("SELECT snapshot_id::BIGINT, schema_version::BIGINT FROM {source} {NEWEST}");
-        Snapshot::from_rows(&connection.batch(&query)?.rows()?)
+        Snapshot::from_rows(&match self.catalog {
+            Catalog::Sqlite(_) => native("ducklake_snapshot")?,
+            Catalog::Postgres(_) => native(&self.postgres_table("ducklake_snapshot"))?,
+            _ => connection.batch(&newest(&self.metadata("ducklake_snapshot")))?.rows()?,
+        })
     }
 
     /// As [`Lake::snapshot`], in one round trip on a connection of our own.

@@ -35,7 +35,8 @@ impl Tls {
             "verify-ca" | "verify-full" => (SslMode::Require, true),
             _ => bail!(Invalid, "there is no sslmode {sslmode}"),
         };
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        #[expect(deprecated, reason = "it lacks post-quantum key exchange, but object_store links it anyway")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
         let algorithms = provider.signature_verification_algorithms;
         let mut verifier = Verifier { chain: None, checks_name: sslmode == "verify-full", algorithms };
         if checks_chain {

@@ -40,7 +40,7 @@ impl Database {
     pub fn get(&self, name: &str) -> Result<Arc<OpenLake>> {
         self.find(name).map_or_else(
             // If the database has been let go of, that is the cause.
-            || self.pool.get().and(Err(error!(Invalid, "no lake named {name} is open: call lakefront_open first"))),
+            || self.pool.get().and(Err(error!(Invalid, "no lake named '{name}' is open: call lakefront_open first"))),
             Ok,
         )
     }
@@ -64,7 +64,7 @@ impl Database {
             None => self.start(&connection, name, options).map(|lake| (lake.clone(), lake.store.created)),
         };
         shutdown::hook_exit();
-        outcome.context(|| format!("cannot open lake {name}"))
+        outcome.context(|| format!("cannot open lake '{name}'"))
     }
 
     fn start(&self, connection: &Connection, name: &str, options: OpenOptions) -> Result<Arc<OpenLake>> {
@@ -83,9 +83,9 @@ impl Database {
         let (lake, connection) = (self.get(name)?, self.pool.get()?);
         lake.stop();
         let flushed = lake.last_flush(&connection);
-        self.remove(&connection, &lake).context(|| format!("lake {name}"))?;
+        self.remove(&connection, &lake).context(|| format!("lake '{name}'"))?;
         flushed.context(|| {
-            format!("lake {name} is closed, and its pending writes wait for the next open, as the last flush failed")
+            format!("lake '{name}' is closed, and its pending writes wait for the next open, as the last flush failed")
         })
     }
 

@@ -36,7 +36,7 @@ impl OpenLake {
     }
 
     pub fn named<T>(&self, outcome: Result<T>) -> Result<T> {
-        outcome.context(|| format!("lake {}", self.store.lake.name))
+        outcome.context(|| format!("lake '{}'", self.store.lake.name))
     }
 
     pub fn write(&self, write: &Write) -> Result<Written> {
