@@ -3,6 +3,7 @@
 use crate::error::Result;
 use crate::host::Connection;
 use crate::store::Store;
+use crate::wal::Source;
 use std::time::Duration;
 
 /// `retention` stands in for the lake's `wal_retention`.
@@ -12,7 +13,8 @@ pub fn trim(store: &Store, connection: &Connection, retention: Option<Duration>)
         let retention =
             retention.map_or_else(|| store.settings(connection).map(|settings| settings.wal_retention), Ok)?;
         let flushed = control.flushed.min(store.position(connection)?.watermark);
-        store.log.trim(store.log.trim_point(flushed, retention)?)?;
+        let needed = store.log.oldest_position(Source::Wal)?.map_or(flushed, |position| position as u64);
+        store.log.trim(store.log.trim_point(flushed.min(needed), retention)?)?;
     }
     Ok(())
 }

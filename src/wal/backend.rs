@@ -28,6 +28,15 @@ pub const TABLES: &str = "
     );
     CREATE TABLE {p}layouts (id BIGINT PRIMARY KEY, definition TEXT NOT NULL);
     CREATE TABLE {p}producers (name TEXT PRIMARY KEY, sequence BIGINT NOT NULL, lsn BIGINT);
+    CREATE TABLE {p}consumers (
+        name TEXT PRIMARY KEY,
+        source TEXT NOT NULL,
+        table_id BIGINT,
+        table_name TEXT,
+        position BIGINT NOT NULL,
+        max_lag BIGINT NOT NULL,
+        current_at BIGINT NOT NULL
+    );
     CREATE TABLE {p}holds (name TEXT PRIMARY KEY, owner TEXT NOT NULL, expires_at BIGINT NOT NULL);";
 
 pub trait Backend: Send + Sync {

@@ -4,6 +4,7 @@
 
 mod append;
 mod backend;
+mod consumers;
 mod entry;
 mod holds;
 mod locks;
@@ -13,6 +14,7 @@ mod read;
 mod sqlite;
 
 pub use append::{Append, Appended, Basis, Sequence, unknown_outcome};
+pub use consumers::Source;
 pub use entry::{Entry, MAX_ENTRY_BYTES, check_size};
 pub use holds::Hold;
 pub use locks::{Guard, Lock, Locks};
