@@ -99,6 +99,19 @@ fn absolute(data_path: &str) -> Result<String> {
     }
 }
 
+/// DuckDB finds that a name is taken only after DuckLake has made its catalog, and can crash as it undoes that.
+pub fn check_name_is_free(connection: &Connection, name: &str) -> Result<()> {
+    let taken = format!("SELECT 1 FROM duckdb_databases() WHERE lower(database_name) = lower({})", sql::literal(name));
+    if name.eq_ignore_ascii_case("main") || !connection.rows(&taken)?.is_empty() {
+        bail!(
+            Invalid,
+            "the name {name} is taken: choose another, or DETACH that database. \
+             To adopt a DuckLake that is attached, leave out the option catalog"
+        );
+    }
+    Ok(())
+}
+
 fn attach(connection: &Connection, path: &str, name: &str, options: Vec<String>) -> Result<()> {
     let path = sql::literal(&format!("ducklake:{path}"));
     connection.execute(&format!("ATTACH {path} AS {} ({})", sql::identifier(name), sql::list(options)))
@@ -147,8 +160,11 @@ impl Twin {
         options.insert("hidden".into(), "true".into());
         options.insert("metadata_catalog".into(), lake.metadata_catalog.clone());
         options.insert("data_inlining_row_limit".into(), "0".into());
-        let options =
-            options.iter().map(|(option, value)| format!("{} {}", sql::identifier(option), sql::literal(value)));
+        let options = options.iter().map(|(option, value)| {
+            // DuckLake does not take these two as text.
+            let is_flag = matches!(option.as_str(), "encrypted" | "override_data_path");
+            format!("{} {}{}", sql::identifier(option), sql::literal(value), if is_flag { "::BOOLEAN" } else { "" })
+        });
         attach(connection, &lake.path, &name, options.chain(lake.read_only.then(|| "READ_ONLY".into())).collect())?;
         Ok(Self { name, options: Mutex::default() })
     }

@@ -10,7 +10,7 @@ mod schema;
 mod snapshot;
 pub mod working;
 
-pub use attach::{Attach, Twin};
+pub use attach::{Attach, Twin, check_name_is_free};
 pub use catalog::{Catalog, check_namespace};
 pub use commit::{Transaction, retry_conflicts};
 pub use schema::Schema;

@@ -5,6 +5,7 @@ mod tail;
 mod views;
 
 pub use query::Part;
+pub use views::database_name;
 
 use crate::data::Table;
 use crate::error::{Context, Result, bail};

@@ -11,6 +11,10 @@ use std::sync::Arc;
 
 const READER: &str = "current_connection_id(), current_transaction_id()";
 
+pub fn database_name(lake: &str) -> String {
+    format!("{lake}_live")
+}
+
 pub struct Views {
     lake: String,
     database: String,
@@ -22,12 +26,7 @@ pub struct Views {
 
 impl Views {
     pub(super) fn new(lake: &str) -> Self {
-        Self {
-            lake: lake.into(),
-            database: format!("{lake}_live"),
-            shown: Mutex::default(),
-            creating: Mutex::default(),
-        }
+        Self { lake: lake.into(), database: database_name(lake), shown: Mutex::default(), creating: Mutex::default() }
     }
 
     pub fn attach(&self, connection: &Connection) -> Result<()> {

@@ -10,6 +10,8 @@ pub use shutdown::KEEP_ALIVE;
 
 use crate::error::{Context, Result, bail, error};
 use crate::host::{Connection, Pool, Signal};
+use crate::lake::check_name_is_free;
+use crate::live;
 use crate::store::{OpenOptions, Store};
 use parking_lot::{Mutex, RwLock};
 use std::collections::BTreeMap;
@@ -68,6 +70,10 @@ impl Database {
     }
 
     fn start(&self, connection: &Connection, name: &str, options: OpenOptions) -> Result<Arc<OpenLake>> {
+        if options.catalog.is_some() {
+            check_name_is_free(connection, name)?;
+        }
+        check_name_is_free(connection, &live::database_name(name))?;
         let store = Store::open(connection, name, &options)?;
         let lake = Arc::new(OpenLake::new(store, options, self.pool.clone()));
         lake.live.views.attach(connection).inspect_err(|_| drop(lake.store.close(connection)))?;
