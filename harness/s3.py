@@ -1,6 +1,11 @@
 """A throwaway S3 server (MinIO) on loopback."""
 
+import base64
+import contextlib
+import email.utils
+import hmac
 import http.client
+import json
 import os
 import shutil
 import subprocess
@@ -84,6 +89,22 @@ class S3:
         name = f"bucket-{uuid.uuid4().hex[:12]}"
         self.files().create_dir(name)
         return f"s3://{name}"
+
+    def open_bucket(self) -> str:
+        """Makes an empty bucket that anyone may read and write by plain HTTP, and returns its URL."""
+        name = self.bucket().removeprefix("s3://")
+        resources = [f"arn:aws:s3:::{name}", f"arn:aws:s3:::{name}/*"]
+        statement = {"Effect": "Allow", "Principal": "*", "Action": "s3:*", "Resource": resources}
+        policy = json.dumps({"Version": "2012-10-17", "Statement": [statement]})
+        # Version 2 of the signature is the short one.
+        date = email.utils.formatdate(usegmt=True)
+        signature = hmac.digest(self.secret.encode(), f"PUT\n\n\n{date}\n/{name}?policy".encode(), "sha1")
+        headers = {"Date": date, "Authorization": f"AWS {self.key_id}:{base64.b64encode(signature).decode()}"}
+        with contextlib.closing(http.client.HTTPConnection(self.endpoint, timeout=30)) as connection:
+            connection.request("PUT", f"/{name}?policy", policy, headers)
+            if (response := connection.getresponse()).status != 204:
+                raise RuntimeError(f"MinIO refused the policy: {response.read()!r}")
+        return f"http://{self.endpoint}/{name}"
 
     def _is_ready(self) -> bool:
         if self._process and self._process.poll() is not None:

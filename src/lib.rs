@@ -5,12 +5,14 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `functions` | The SQL surface. |
+//! | `repo` | Repositories of versions, and working catalogs. |
 //! | `runtime` | The open lakes of a database, their threads, and shutdown. |
 //! | `write`, `live` | Rows into an entry; pending entries over the lake. |
 //! | `flush` | Entries into the lake. |
 //! | `pending` | Entries against the present schema, folded by key. |
 //! | `store`, `fit` | A lake with its log and locks; casts, and what the lake cannot hold. |
 //! | `lake`, `wal` | A stock DuckLake; the log in Postgres or SQLite. |
+//! | `storage` | Files in a folder, on S3 or behind a URL. |
 //! | `pg`, `s3`, `fault` | A Postgres client; S3 options; fail points. |
 //! | `host` | DuckDB's C API, made safe. |
 //! | `data`, `disk`, `error`, `sql`, `time` | Types and columns, files, errors, quoting, waiting. |
@@ -29,9 +31,11 @@ mod lake;
 mod live;
 mod pending;
 mod pg;
+mod repo;
 mod runtime;
 mod s3;
 mod sql;
+mod storage;
 mod store;
 mod time;
 mod wal;

@@ -7,6 +7,7 @@ import sqllogic
 
 from harness import CATALOGS, Lake
 from harness.postgres import Postgres
+from harness.repo import Repo
 from harness.s3 import S3
 
 
@@ -53,4 +54,18 @@ def lake(catalog_type, tmp_path, request):
     """A place for a new lake, on each kind of catalog or on those of the `catalogs` mark."""
     server = request.getfixturevalue("postgres") if catalog_type == "postgres" else None
     with Lake(catalog_type, tmp_path / "lake", server) as place:
+        yield place
+
+
+@pytest.fixture
+def medium():
+    """Where `repo` is, unless a test has a parameter of this name."""
+    return "folder"
+
+
+@pytest.fixture
+def repo(medium, tmp_path, request):
+    """A place for a new repository of versions."""
+    server = None if medium in ("folder", "http") else request.getfixturevalue("s3")
+    with Repo(medium, tmp_path, server) as place:
         yield place

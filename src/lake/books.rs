@@ -141,7 +141,7 @@ pub fn move_watermark(connection: &Connection, lake: &str, from: u64, to: u64) -
 }
 
 /// The ids of each table's key columns.
-pub(super) fn keys(connection: &Connection, lake: &str, snapshot: i64) -> Result<HashMap<i64, Vec<i64>>> {
+pub fn keys(connection: &Connection, lake: &str, snapshot: i64) -> Result<HashMap<i64, Vec<i64>>> {
     let rows = connection.rows(&format!(
         "SELECT table_id, list(column_id ORDER BY position) FROM {} AT (VERSION => {snapshot}) GROUP BY table_id",
         table(lake, "keys")

@@ -6,6 +6,7 @@ mod attach;
 pub mod books;
 mod catalog;
 mod commit;
+pub mod frozen;
 mod schema;
 mod snapshot;
 pub mod working;
