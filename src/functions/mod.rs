@@ -3,6 +3,7 @@
 mod help;
 mod lakes;
 mod live;
+mod operations;
 mod versions;
 mod writes;
 
@@ -18,7 +19,10 @@ type Function = TableFunction<Database>;
 
 /// The functions that users call, in the order of `lakefront_help`.
 fn public() -> Vec<Function> {
-    [lakes::functions(), writes::functions(), versions::functions(), help::functions()].into_iter().flatten().collect()
+    [lakes::functions(), writes::functions(), versions::functions(), operations::functions(), help::functions()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 pub fn register(host: &Host, database: &Arc<Database>) -> Result<()> {

@@ -20,10 +20,11 @@ pub struct Stream {
 impl Lease {
     /// Starts a query. A transaction that is open on the connection is rolled back when the stream is dropped.
     pub fn stream(self, sql: &str) -> Result<Stream> {
-        let statement = self.prepare(sql)?;
+        let statement = self.prepare(sql).inspect_err(|_| self.roll_back())?;
         // SAFETY: the statement is alive, and the stream keeps it so.
-        let mut result =
-            QueryResult::of(|result| unsafe { ffi::duckdb_execute_prepared_streaming(statement.raw(), result) })?;
+        let result =
+            QueryResult::of(|result| unsafe { ffi::duckdb_execute_prepared_streaming(statement.raw(), result) });
+        let mut result = result.inspect_err(|_| self.roll_back())?;
         let (names, types) = result.columns().into_iter().map(|(name, ty)| (name, ty.describe())).unzip();
         Ok(Stream { result, types, names, _statement: statement, connection: self })
     }

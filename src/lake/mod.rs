@@ -5,15 +5,20 @@
 mod attach;
 pub mod books;
 mod catalog;
+mod changes;
 mod commit;
 pub mod frozen;
+mod history;
+mod metadata;
 mod schema;
 mod snapshot;
 pub mod working;
 
 pub use attach::{Attach, Twin, check_name_is_free};
 pub use catalog::{Catalog, check_namespace};
+pub use changes::ChangeFeed;
 pub use commit::{Transaction, retry_conflicts};
+pub use history::Moment;
 pub use schema::Schema;
 pub use snapshot::Snapshot;
 

@@ -1,0 +1,245 @@
+//! The changes that a range of snapshots made to a table, each exactly once.
+//!
+//! DuckLake's scans of insertions and deletions give the candidates. They repeat rows, show rewrites and rows that never
+//! left their transaction, date some deletes too early, and skip what has expired. All that is put right here.
+
+use super::history::Effect;
+use super::{Lake, Moment, Schema};
+use crate::data::Table;
+use crate::error::{Result, bail, error};
+use crate::host::{Bound, Connection, Pool, Stream};
+use crate::sql;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+/// One query covers at most this many snapshots that change rows, and this many new rows unless it covers just one.
+const WINDOW_SNAPSHOTS: usize = 256;
+const WINDOW_ROWS: i64 = 250_000;
+/// DuckLake dates a delete by the snapshot that followed its transaction's start. This is how far back that is looked for.
+const LOOK_BACK: i64 = 1_000;
+
+pub const FEED_COLUMNS: [&str; 3] = ["snapshot_id", "rowid", "change_type"];
+
+/// Its rows have [`FEED_COLUMNS`] and then the table's columns as of `hi`. They come by snapshot, and within one every
+/// `delete` and `update_preimage` comes before any `insert` and `update_postimage`.
+#[derive(Clone)]
+pub struct ChangeFeed {
+    pub table: Arc<Table>,
+    lake: Lake,
+    attachment: String,
+    lo: i64,
+    hi: i64,
+}
+
+/// Some whole snapshots of a feed, as one query.
+pub struct Window {
+    pub sql: String,
+    /// The snapshots that the query reads.
+    needs: (i64, i64),
+}
+
+impl ChangeFeed {
+    /// `table` is as of snapshot `hi`, and `attachment` is the name of the lake or of its twin. Both ends are included.
+    pub fn new(lake: &Lake, attachment: &str, table: Arc<Table>, lo: i64, hi: i64) -> Self {
+        Self { table, lake: lake.clone(), attachment: attachment.into(), lo, hi }
+    }
+
+    /// As [`ChangeFeed::new`], for a table's id.
+    pub fn of_id(connection: &Connection, lake: &Lake, attachment: &str, id: i64, lo: i64, hi: i64) -> Result<Self> {
+        let schema = Schema::load(connection, lake, attachment, lake.snapshot_at(connection, Moment::Id(hi))?)?;
+        let table =
+            schema.tables.get(&id).ok_or_else(|| error!(Invalid, "the table does not exist at snapshot {hi}"))?;
+        Ok(Self::new(lake, attachment, table.clone(), lo, hi))
+    }
+
+    /// The result's columns. A table's column that is named like one of the feed's gets `_1` added.
+    pub fn describe(&self, connection: &Connection) -> Result<Bound> {
+        connection.describe(&self.insertions_sql(self.hi, self.hi))
+    }
+
+    /// The snapshots of the range that may have changed the table's rows. Fails if part of the range has expired.
+    pub fn snapshots(&self, connection: &Connection) -> Result<Vec<i64>> {
+        let effects = self.effects(connection)?.into_iter();
+        Ok(effects.filter(|one| one.snapshot >= self.lo && one.changes_rows()).map(|one| one.snapshot).collect())
+    }
+
+    /// The changes, for `Output::Streams`. Each stream holds a connection, so drop it before taking the next.
+    pub fn streams(self, pool: Arc<Pool>) -> Result<impl Iterator<Item = Result<Stream>> + Send + use<>> {
+        let windows = self.windows(&*pool.get()?)?;
+        Ok(windows.into_iter().map(move |window| {
+            let connection = pool.get_for_stream()?;
+            connection.execute("BEGIN")?;
+            self.check(&connection, &window).inspect_err(|_| connection.roll_back())?;
+            connection.stream(&window.sql)
+        }))
+    }
+
+    /// The queries that give the changes, in order. Run each in a transaction, after [`ChangeFeed::check`].
+    pub fn windows(&self, connection: &Connection) -> Result<Vec<Window>> {
+        let effects = self.effects(connection)?;
+        let wanted: Vec<_> = effects.iter().filter(|one| one.snapshot >= self.lo && one.changes_rows()).collect();
+        if wanted.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (laid_out_at, new_rows) = (self.laid_out_at(connection)?, self.new_rows(connection)?);
+        let mut groups: Vec<(i64, Vec<&Effect>)> = Vec::new();
+        for effect in wanted {
+            let rows = new_rows.get(&effect.snapshot).copied().unwrap_or_default();
+            match groups.last_mut() {
+                Some((total, group)) if *total + rows <= WINDOW_ROWS && group.len() < WINDOW_SNAPSHOTS => {
+                    *total += rows;
+                    group.push(effect);
+                }
+                _ => groups.push((rows, vec![effect])),
+            }
+        }
+        Ok(groups.iter().map(|(_, group)| self.window(group, &effects, laid_out_at)).collect())
+    }
+
+    /// Fixes what the open transaction sees of the lake, and fails if the window has expired by then.
+    pub fn check(&self, connection: &Connection, window: &Window) -> Result<()> {
+        connection.execute(&format!("FROM ducklake_current_snapshot({})", sql::literal(&self.attachment)))?;
+        let (first, last) = window.needs;
+        let query = format!("SELECT count(*) FROM {{ducklake_snapshot}} WHERE snapshot_id BETWEEN {first} AND {last}");
+        if self.lake.catalog_value::<i64>(connection, &query)? != last - first + 1 {
+            bail!(Invalid, "snapshots from {first} to {last} expired while they were read: read the table itself anew");
+        }
+        Ok(())
+    }
+
+    /// Of the range, and of the unbroken run of snapshots that leads up to it.
+    fn effects(&self, connection: &Connection) -> Result<Vec<Effect>> {
+        if self.lo > self.hi {
+            return Ok(Vec::new());
+        }
+        let mut effects = self.lake.effects(connection, self.table.id, self.lo.saturating_sub(LOOK_BACK), self.hi)?;
+        let run = effects.iter().rev().zip((0..=self.hi).rev()).take_while(|(one, id)| one.snapshot == *id).count();
+        let effects = effects.split_off(effects.len() - run);
+        let missing = self.hi - run as i64;
+        // Deleted rows are read from the snapshot before.
+        let lacks_deletes =
+            effects.first().is_some_and(|one| one.snapshot == self.lo && one.deletes && !one.is_rewrite);
+        if missing >= self.lo.max(0) || lacks_deletes {
+            bail!(
+                Invalid,
+                "snapshot {missing} has expired, so the changes of {} from {} to {} are incomplete: read the table \
+                 itself, and go on from its snapshot",
+                self.table,
+                self.lo,
+                self.hi
+            );
+        }
+        Ok(effects)
+    }
+
+    /// The snapshot from which the table has had the name and columns that it has at `hi`.
+    fn laid_out_at(&self, connection: &Connection) -> Result<i64> {
+        let (id, hi) = (self.table.id, self.hi);
+        let query = format!(
+            "SELECT max(CASE WHEN end_snapshot <= {hi} THEN end_snapshot ELSE begin_snapshot END) FROM (
+                 SELECT table_id, begin_snapshot, end_snapshot FROM {{ducklake_column}}
+                 UNION ALL SELECT table_id, begin_snapshot, end_snapshot FROM {{ducklake_table}}
+             ) AS parts WHERE table_id = {id} AND begin_snapshot <= {hi}"
+        );
+        self.lake.catalog_value(connection, &query)
+    }
+
+    /// Roughly how many rows each snapshot wrote to files.
+    fn new_rows(&self, connection: &Connection) -> Result<HashMap<i64, i64>> {
+        let query = format!(
+            "SELECT begin_snapshot, CAST(sum(record_count) AS BIGINT) AS total FROM {{ducklake_data_file}}
+             WHERE table_id = {} AND begin_snapshot BETWEEN {} AND {} GROUP BY 1",
+            self.table.id, self.lo, self.hi
+        );
+        self.lake.catalog_rows(connection, &query)?.iter().map(|row| Ok((row.get(0)?, row.get(1)?))).collect()
+    }
+
+    /// A scan has the columns of the snapshot at which it ends, so none ends before `laid_out_at`.
+    fn window(&self, group: &[&Effect], effects: &[Effect], laid_out_at: i64) -> Window {
+        let (first, last) = (group[0].snapshot, group[group.len() - 1].snapshot);
+        let end = last.max(laid_out_at);
+        let Some(first_delete) = group.iter().find(|one| one.deletes).map(|one| one.snapshot) else {
+            if first == end {
+                return Window { sql: self.insertions_sql(first, end), needs: (first, end) };
+            }
+            return Window {
+                sql: self.paired_sql(group, &self.scan(true, first, end, "snapshot_id")),
+                needs: (first, end),
+            };
+        };
+        // A delete belongs to the first snapshot, from its date on, that deleted from the table.
+        let before = effects.iter().rev().find(|one| one.snapshot < first_delete && one.deletes).or(effects.first());
+        let start = before.map_or(first_delete, |one| one.snapshot + 1).min(first_delete);
+        let deleting = effects.iter().filter(|one| one.deletes && (start..=last).contains(&one.snapshot));
+        let cases: String = deleting.map(|one| format!("WHEN snapshot_id <= {0} THEN {0} ", one.snapshot)).collect();
+        let deletions = self.scan(false, start, end, &format!("CASE {cases}END"));
+        let candidates = format!("{deletions} UNION ALL {}", self.scan(true, first, end, "snapshot_id"));
+        Window { sql: self.paired_sql(group, &candidates), needs: (first.min(start - 1).max(effects[0].snapshot), end) }
+    }
+
+    /// `TRY` hides the table's statistics, by which DuckDB would pack the cells, and which a rewrite may have narrowed
+    /// since. `place` tells the versions of a row apart, and `OFFSET` keeps filters out of the scan.
+    fn scan(&self, is_new: bool, start: i64, end: i64, snapshot: &str) -> String {
+        let cells = sql::list((0..self.table.fields.len()).map(|position| format!("c{position}")));
+        format!(
+            "(SELECT ({snapshot})::BIGINT AS snapshot, rowid AS id, {is_new} AS is_new, TRY(struct_pack({cells})) AS cells,
+                     hash(filename, CASE WHEN starts_with(filename, 'ducklake_inlined_data_') THEN {} ELSE file_row_number END)
+                     AS place
+              FROM (SELECT snapshot_id, rowid, filename, file_row_number, * FROM {} OFFSET 0))",
+            i64::from(is_new),
+            self.source(if is_new { "insertions" } else { "deletions" }, start, end),
+        )
+    }
+
+    /// A version that a snapshot both wrote and deleted was never seen.
+    fn paired_sql(&self, group: &[&Effect], candidates: &str) -> String {
+        let snapshots = sql::list(group.iter().map(|one| one.snapshot.to_string()));
+        let columns = self.columns("cells.");
+        let versions = format!("FROM ({candidates}) WHERE snapshot IN ({snapshots})");
+        if !group.iter().any(|one| one.deletes) {
+            return format!(
+                "SELECT snapshot AS snapshot_id, id AS rowid, 'insert' AS change_type, {columns}
+                 FROM ({versions} ORDER BY snapshot, id)"
+            );
+        }
+        format!(
+            "SELECT snapshot AS snapshot_id, id AS rowid,
+                    CASE WHEN is_new AND is_pair THEN 'update_postimage' WHEN is_new THEN 'insert'
+                         WHEN is_pair THEN 'update_preimage' ELSE 'delete' END AS change_type, {columns}
+             FROM (
+                 SELECT *, min(is_new) OVER same_row <> max(is_new) OVER same_row AS is_pair
+                 FROM (
+                     SELECT * {versions} WINDOW version AS (PARTITION BY snapshot, id, place)
+                     QUALIFY row_number() OVER version = 1 AND min(is_new) OVER version = max(is_new) OVER version
+                 )
+                 WINDOW same_row AS (PARTITION BY snapshot, id) ORDER BY snapshot, is_new, id
+             )"
+        )
+    }
+
+    /// Needs no sort, and so no memory.
+    fn insertions_sql(&self, start: i64, end: i64) -> String {
+        let (columns, source) = (self.columns(""), self.source("insertions", start, end));
+        format!("SELECT scan.snapshot_id, scan.rowid, 'insert' AS change_type, {columns} FROM {source}")
+    }
+
+    /// The columns are renamed, so that none hides `rowid` or another of DuckLake's own.
+    fn source(&self, kind: &str, start: i64, end: i64) -> String {
+        let names = [&self.attachment, &self.table.schema, &self.table.name].map(|name| sql::literal(name));
+        let cells = sql::list((0..self.table.fields.len()).map(|position| format!("c{position}")));
+        format!("ducklake_table_{kind}({}, {start}::BIGINT, {end}::BIGINT) AS scan({cells})", sql::list(names))
+    }
+
+    fn columns(&self, prefix: &str) -> String {
+        let column = |(position, field): (usize, &crate::data::Field)| {
+            let mut name = field.name.clone();
+            while FEED_COLUMNS.iter().any(|own| own.eq_ignore_ascii_case(&name))
+                || self.table.position(&name).is_some_and(|other| other != position)
+            {
+                name.push_str("_1");
+            }
+            format!("{prefix}c{position} AS {}", sql::identifier(&name))
+        };
+        sql::list(self.table.fields.iter().enumerate().map(column))
+    }
+}
