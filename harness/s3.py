@@ -35,6 +35,8 @@ class S3:
         self._process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
+        # After a rollback DuckLake deletes its files without the temporary secrets, at the default endpoint.
+        os.environ.update(DUCKDB_S3_ENDPOINT=self.endpoint, DUCKDB_S3_USE_SSL="false")
         self.start()
         return self
 

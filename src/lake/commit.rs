@@ -1,92 +1,121 @@
-//! Committing to a lake so that it survives power loss, and telling a conflict from an unknown outcome.
+//! Committing to a lake so that it survives power loss and a lost reply, and telling a conflict from an unknown outcome.
 
-use super::books;
-use crate::error::{Context, Error, Kind, Result, error};
+use super::new_files::{Spare, Watch, is_missing};
+use super::{Lake, books};
+use crate::error::{Error, Kind, Result, error};
+use crate::fault;
 use crate::host::{self, Connection};
 use crate::time::{Backoff, WAIT_LIMIT};
-use crate::{disk, fault};
-use std::collections::HashSet;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-/// What DuckLake and its catalogs say when they have rolled back because of a rival.
-const CONFLICTS: [&str; 5] = [
-    "Transaction conflict",
+/// What DuckLake and its catalogs say, in lower case, when they have rolled back because of a rival.
+const CONFLICTS: [&str; 8] = [
+    "transaction conflict",
     "database is locked",
-    "Exceeded the maximum retry",
     "could not serialize",
     "deadlock detected",
+    "duplicate key",
+    "unique constraint",
+    "conflict on ",
+    "write-write conflict",
 ];
 
+/// What DuckLake says when it has failed before it asked the catalog to commit.
+const REFUSALS: [&str; 2] = ["Failed to flush changes into DuckLake", "snapshot changes for conflict resolution"];
+
+const UNKNOWN: &str = "the outcome of the commit is unknown";
+
 pub struct Transaction<'a> {
+    pub lake: &'a Lake,
     /// The name of the lake or of its twin.
     pub attachment: &'a str,
     /// The snapshot's commit message. Its first word also names the fail points.
     pub message: &'a str,
     /// Where it may write files.
     pub folders: Vec<&'a str>,
+    /// It only merges or rewrites files. DuckLake never deletes what that writes, so no spares are made.
+    pub compacts: bool,
+}
+
+/// Whether DuckLake may carry a commit over the ones that rivals make first.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Rivals {
+    /// If its own check finds no conflict.
+    Checked,
+    Refused,
 }
 
 impl Transaction<'_> {
-    /// Runs `work`, syncs the files that it wrote, asks `may_commit`, and commits. DuckLake syncs only its catalog.
+    /// Runs `work`, syncs and copies the files that it wrote, asks `may_commit`, and commits.
     pub fn run<T>(
         &self,
         connection: &Connection,
         work: impl FnOnce() -> Result<T>,
-        may_commit: impl FnOnce() -> Result<()>,
+        may_commit: impl FnOnce(&[Spare]) -> Result<Rivals>,
     ) -> Result<T> {
-        let point = |step| fault::point(&format!("{}.{step}", self.message.split(' ').next().unwrap_or_default()));
-        let old_files = self.files()?;
+        let watch = Watch::start(connection, self.lake, &self.folders)?;
         connection.execute("BEGIN")?;
         let prepared = host::guard(|| {
             books::sign(connection, self.attachment, self.message)?;
             let value = work()?;
-            point("before_sync")?;
-            sync(self.files()?.difference(&old_files))?;
-            may_commit()?;
-            point("before_commit")?;
-            Ok(value)
+            self.point("before_sync")?;
+            let local = watch.sync()?;
+            let spares = if self.compacts { Vec::new() } else { watch.spares(connection, &local)? };
+            let rivals = may_commit(&spares)?;
+            self.point("before_commit")?;
+            Ok((value, spares, rivals))
         });
-        let outcome = prepared.map_err(classify).and_then(|value| {
-            let committed = connection.execute("COMMIT").and_then(|()| point("after_commit"));
-            committed.map(|()| value).map_err(|cause| match is_conflict(&cause) {
-                true => classify(cause),
-                false => {
-                    error!(Unavailable, "the outcome of the commit is unknown: check before you repeat it ({cause})")
-                }
-            })
-        });
-        outcome.inspect_err(|_| connection.roll_back())
+        let (value, spares, rivals) = prepared.map_err(classify).inspect_err(|_| connection.roll_back())?;
+        match commit(connection, rivals).and_then(|()| self.point("after_commit")) {
+            Ok(()) => Ok(value),
+            Err(cause) => Err(self.recover(connection, &spares, cause)),
+        }
     }
 
-    fn files(&self) -> Result<HashSet<PathBuf>> {
-        let folders =
-            self.folders.iter().filter_map(|folder| disk::local_path(folder)).filter(|folder| folder.is_dir());
-        let mut files = HashSet::new();
-        for file in folders.flat_map(|folder| walkdir::WalkDir::new(folder).follow_links(true)) {
-            match file.map_err(std::io::Error::from) {
-                Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => {}
-                file => drop(files.insert(file.context(|| "cannot list the data folder")?.into_path())),
-            }
+    /// DuckLake has deleted the new files by now. They go back unless it is certain that nothing was committed.
+    fn recover(&self, connection: &Connection, spares: &[Spare], cause: Error) -> Error {
+        // What DuckLake does after it has committed can fail in the same words.
+        let is_lost =
+            |spare: &Spare| self.lake.has_lost(connection, &spare.path, spare.bytes.len() as u64).unwrap_or(true);
+        let is_refused = is_conflict(&cause) || REFUSALS.iter().any(|phrase| cause.message.contains(phrase));
+        if is_refused && !spares.iter().any(is_lost) {
+            return Error { kind: if is_conflict(&cause) { Kind::Conflict } else { Kind::Unavailable }, ..cause };
         }
-        Ok(files)
+        let put_back = |spare: &Spare| match is_missing(connection, &spare.path)? {
+            true => spare.put_back(connection),
+            false => Ok(()),
+        };
+        let outcome = self.point("before_put_back").and_then(|()| spares.iter().try_for_each(put_back));
+        let trouble = outcome.err().map(|cause| format!("; nor could its files be put back yet: {cause}"));
+        error!(Unavailable, "{UNKNOWN}: check before you repeat it ({cause}{})", trouble.unwrap_or_default())
+    }
+
+    fn point(&self, step: &str) -> Result<()> {
+        fault::point(&format!("{}.{step}", self.message.split(' ').next().unwrap_or_default()))
     }
 }
 
-/// A new file's folder may be new too, and may have been made by a process that died before it synced.
-fn sync<'a>(files: impl Iterator<Item = &'a PathBuf>) -> Result<()> {
-    let mut folders: HashSet<&Path> = HashSet::new();
-    for file in files {
-        // Another writer's file may be gone again.
-        disk::sync_path(file).or_else(|cause| if file.exists() { Err(cause) } else { Ok(()) })?;
-        let partitions = file.ancestors().skip(1).take_while(|folder| folder.to_string_lossy().contains('=')).count();
-        folders.extend(file.ancestors().skip(1).take(partitions + 3).filter(|folder| folder.is_dir()));
+fn commit(connection: &Connection, rivals: Rivals) -> Result<()> {
+    let statements = match rivals {
+        Rivals::Checked => "COMMIT",
+        Rivals::Refused => "SET SESSION ducklake_max_retry_count = 0; COMMIT",
+    };
+    let outcome = connection.execute(statements).inspect_err(|_| connection.roll_back());
+    if rivals == Rivals::Refused {
+        // This fails only in a database that runs nothing any more, and must not hide the outcome.
+        let _ = connection.execute("RESET SESSION ducklake_max_retry_count");
     }
-    folders.into_iter().try_for_each(disk::sync_path)
+    outcome
+}
+
+/// Whether a commit that gave this error may have happened.
+pub fn is_unknown(cause: &Error) -> bool {
+    cause.message.contains(UNKNOWN)
 }
 
 fn is_conflict(cause: &Error) -> bool {
-    CONFLICTS.iter().any(|phrase| cause.message.contains(phrase))
+    let message = cause.message.to_lowercase();
+    !is_unknown(cause) && CONFLICTS.iter().any(|phrase| message.contains(phrase))
 }
 
 fn classify(cause: Error) -> Error {
@@ -101,5 +130,39 @@ pub fn retry_conflicts<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
             Err(cause) if cause.kind == Kind::Conflict && backoff.pause() => {}
             outcome => return outcome,
         }
+    }
+}
+
+impl Lake {
+    /// Whether a snapshot above `after` has deleted from one of these tables, or compacted one. DuckLake lets an inlined
+    /// delete pass any of those, and the other way round, and deleted rows then come back.
+    pub fn has_moved_rows(&self, connection: &Connection, after: i64, table_ids: &[i64]) -> Result<bool> {
+        let ids = table_ids.iter().map(i64::to_string).collect::<Vec<_>>().join("|");
+        connection.value(&format!(
+            "SELECT count(*) > 0 FROM {} WHERE snapshot_id > {after} AND regexp_matches(changes_made,
+                 '(^|,)(inlined_delete|deleted_from_table|merge_adjacent|rewrite_delete):({ids})(,|$)')",
+            self.metadata("ducklake_snapshot_changes")
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lost_reply_on_the_last_retry_is_no_conflict() {
+        let text = "Exceeded the maximum retry count of 0. Failed to execute query \"COMMIT\": server closed";
+        assert!(!is_conflict(&error!(Conflict, "{text}")));
+    }
+
+    #[test]
+    fn an_unknown_outcome_is_never_retried() {
+        let mut attempts = 0;
+        let outcome = retry_conflicts(|| {
+            attempts += 1;
+            Err::<(), _>(error!(Unavailable, "{UNKNOWN} (database is locked)"))
+        });
+        assert_eq!((outcome.unwrap_err().kind, attempts), (Kind::Unavailable, 1));
     }
 }

@@ -10,6 +10,7 @@ mod commit;
 pub mod frozen;
 mod history;
 mod metadata;
+mod new_files;
 mod schema;
 mod snapshot;
 pub mod working;
@@ -17,8 +18,9 @@ pub mod working;
 pub use attach::{Attach, Twin, check_name_is_free};
 pub use catalog::{Catalog, check_namespace};
 pub use changes::ChangeFeed;
-pub use commit::{Transaction, retry_conflicts};
+pub use commit::{Rivals, Transaction, is_unknown, retry_conflicts};
 pub use history::Moment;
+pub use new_files::Spare;
 pub use schema::Schema;
 pub use snapshot::Snapshot;
 

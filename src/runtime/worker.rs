@@ -28,6 +28,7 @@ struct Duty {
 
 const WATCHER: &[Duty] = &[
     Duty { name: "lease", period: Duration::from_secs(2), run: OpenLake::renew_lease },
+    Duty { name: "lost files", period: Duration::from_secs(2), run: OpenLake::put_back_lost_files },
     Duty { name: "backlog", period: Duration::ZERO, run: OpenLake::watch_backlog },
     Duty { name: "live views", period: Duration::from_millis(450), run: |lake| lake.sync_views(&*lake.pool.get()?) },
 ];
@@ -113,6 +114,14 @@ impl OpenLake {
             let is_held = self.store.log.hold(Hold::Lease, &self.worker.owner, LEASE);
             self.worker.is_flusher.store(matches!(is_held, Ok(true)), Ordering::Relaxed);
             is_held?;
+        }
+        Ok(())
+    }
+
+    /// A pause does not hold this: until it is done, a table cannot be read.
+    fn put_back_lost_files(&self) -> Result<()> {
+        if !self.store.read_only && (self.is_flusher() || self.store.log.holder(Hold::Lease)?.is_none()) {
+            self.store.put_back_lost_files(&*self.pool.get()?)?;
         }
         Ok(())
     }

@@ -1,22 +1,21 @@
 //! A lake together with its log and locks: what writers, readers and the flusher share. It runs no thread.
 
 mod basis;
+mod commit;
 mod open;
 mod options;
 mod settings;
 
 pub use basis::Checked;
+pub use commit::Commit;
 pub use options::{OpenOptions, Tuning};
 
-use crate::data::Table;
-use crate::disk::Mode;
-use crate::error::{Result, bail, error};
+use crate::error::{Result, bail};
 use crate::host::Connection;
 use crate::lake::books::{self, Settings, WritePath};
-use crate::lake::{Lake, Schema, Snapshot, Transaction, Twin};
+use crate::lake::{Lake, Schema, Snapshot, Twin};
 use crate::pg::Session;
-use crate::time::WAIT_LIMIT;
-use crate::wal::{Guard, Lock, Locks, Log};
+use crate::wal::{Guard, Locks, Log};
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -129,31 +128,6 @@ impl Store {
         Ok(())
     }
 
-    /// Runs `work` in a transaction on the lake, and commits it durably.
-    pub fn commit<T>(
-        &self,
-        connection: &Connection,
-        commit: Commit<'_>,
-        work: impl FnOnce() -> Result<T>,
-    ) -> Result<T> {
-        let Commit { attachment, message, position, tables, lock } = commit;
-        self.check_writable()?;
-        self.check_attached(connection)?;
-        let base = self.locks.acquire(Lock::Base(position.snapshot.id), Mode::Shared, WAIT_LIMIT)?;
-        let base = base.ok_or_else(|| error!(Unavailable, "cannot register the snapshot that this commit rests on"))?;
-        let tables = tables.iter().copied().chain(position.schema.books.iter().map(Arc::as_ref));
-        let folders = tables.map(|table| position.schema.folder(table)).collect();
-        let work = || {
-            let outcome = work();
-            // The transaction's snapshot lies between `position` and now. DuckLake catches what is altered later.
-            if self.snapshot(connection).is_ok_and(|now| now.schema_version != position.snapshot.schema_version) {
-                bail!(Conflict, "the lake's schema has changed meanwhile");
-            }
-            outcome
-        };
-        Transaction { attachment, message, folders }.run(connection, work, || lock.unwrap_or(&base).check())
-    }
-
     /// Lets go of the lake. Whoever still holds the store gets errors.
     pub fn close(&self, connection: &Connection) -> Result<()> {
         // Detaching the twin of an adopted lake would take the catalog away from the user's attachment.
@@ -165,17 +139,4 @@ impl Store {
         self.open_lock.lock().take();
         outcome
     }
-}
-
-/// What [`Store::commit`] needs to know.
-pub struct Commit<'a> {
-    /// The name of the twin, or of the lake if rows are to be inlined.
-    pub attachment: &'a str,
-    pub message: &'a str,
-    /// What the work was planned on. If the schema has changed since, the outcome is a conflict.
-    pub position: &'a Position,
-    /// The users' tables that it writes to.
-    pub tables: &'a [&'a Table],
-    /// A lock that must still be held.
-    pub lock: Option<&'a Guard>,
 }

@@ -84,6 +84,10 @@ impl Store {
         if let Some(s3) = &options.s3 {
             s3.create_secret(connection, &self.lake.data_path)?;
         }
+        if !self.read_only {
+            // Storage may be down while the log takes writes. The worker tries again, and reports.
+            let _ = self.put_back_lost_files(connection);
+        }
         let control = self.log.control()?;
         let watermark = self.position(connection)?.watermark;
         if !self.read_only && !self.lake.is_working_catalog() {

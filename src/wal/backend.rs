@@ -37,6 +37,15 @@ pub const TABLES: &str = "
         max_lag BIGINT NOT NULL,
         current_at BIGINT NOT NULL
     );
+    CREATE TABLE {p}spares (
+        owner TEXT NOT NULL,
+        path TEXT NOT NULL,
+        part BIGINT NOT NULL,
+        size BIGINT NOT NULL,
+        kept_at BIGINT NOT NULL,
+        bytes {bytes} NOT NULL,
+        PRIMARY KEY (owner, path, part)
+    );
     CREATE TABLE {p}holds (name TEXT PRIMARY KEY, owner TEXT NOT NULL, expires_at BIGINT NOT NULL);";
 
 pub trait Backend: Send + Sync {

@@ -11,6 +11,7 @@ mod locks;
 mod log;
 mod postgres;
 mod read;
+mod spares;
 mod sqlite;
 
 pub use append::{Append, Appended, Basis, Sequence, unknown_outcome};

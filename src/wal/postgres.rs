@@ -47,6 +47,7 @@ const APPEND: &str = "
 
 const OBJECTS: &str = "
     ALTER TABLE {p}wal ALTER entry SET STORAGE EXTERNAL;
+    ALTER TABLE {p}spares ALTER bytes SET STORAGE EXTERNAL;
     CREATE SEQUENCE {p}lsn OWNED BY {p}wal.lsn;
     CREATE OR REPLACE FUNCTION {p}append(
         versions BIGINT[], epochs BIGINT[], row_counts BIGINT[], names TEXT[], firsts BIGINT[], lasts BIGINT[],

@@ -1,0 +1,184 @@
+//! The files that an open transaction has written. DuckLake does not name them, never syncs them, and deletes them
+//! after any error from `COMMIT`, even if the catalog has committed. So they are found by listing, and copied.
+
+use super::Lake;
+use crate::data::{Batch, Type, row};
+use crate::error::{Context, Result, error};
+use crate::host::Connection;
+use crate::time::now_micros;
+use crate::{disk, sql};
+use std::collections::HashSet;
+use std::io::ErrorKind::NotFound;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+/// A copy of a new file.
+pub struct Spare {
+    pub path: String,
+    pub bytes: Vec<u8>,
+}
+
+/// Finds the files that were begun after it started. Some may be another writer's, which does no harm.
+pub(super) struct Watch<'a> {
+    folders: Vec<&'a Path>,
+    old_files: HashSet<PathBuf>,
+    /// For each folder that only DuckDB can reach, a pattern up to the name of the file.
+    patterns: Vec<String>,
+    started: (Instant, i64),
+}
+
+impl<'a> Watch<'a> {
+    pub fn start(connection: &Connection, lake: &Lake, folders: &[&'a str]) -> Result<Self> {
+        let remote: Vec<_> = folders.iter().filter(|folder| disk::local_path(folder).is_none()).collect();
+        let tables = if remote.is_empty() { Vec::new() } else { table_folders(connection, lake)? };
+        // Without `**`, the server lists only the names that begin as ours do, however many files the table has.
+        let pattern = |folder: &&&str| {
+            let mut owners = tables.iter().filter(|(path, _)| folder.ends_with(path)).peekable();
+            let is_flat = owners.peek().is_some() && owners.all(|(_, is_partitioned)| !is_partitioned);
+            format!("{}{}", escape(folder), if is_flat { "" } else { "**/" })
+        };
+        let patterns = remote.iter().map(pattern).collect();
+        let folders: Vec<_> = folders.iter().filter_map(|folder| disk::local_path(folder)).collect();
+        Ok(Self { old_files: list(&folders)?, folders, patterns, started: (Instant::now(), now_micros()) })
+    }
+
+    /// Makes the new files survive power loss, and returns the local ones.
+    pub fn sync(&self) -> Result<Vec<PathBuf>> {
+        let files: Vec<_> = list(&self.folders)?.difference(&self.old_files).cloned().collect();
+        let mut folders: HashSet<&Path> = HashSet::new();
+        for file in &files {
+            // Another writer's file may be gone again.
+            disk::sync_path(file).or_else(|cause| if file.exists() { Err(cause) } else { Ok(()) })?;
+            // The folders may be new too, and may have been made by a process that died before it synced.
+            let root = self.folders.iter().find(|root| file.starts_with(root));
+            let depth = root.and_then(|root| file.strip_prefix(root).ok()).map_or(1, |rest| rest.components().count());
+            folders.extend(file.ancestors().skip(1).take(depth + 2).filter(|folder| folder.is_dir()));
+        }
+        folders.into_iter().try_for_each(disk::sync_path)?;
+        Ok(files)
+    }
+
+    /// Reads `local`, and the new files that are remote.
+    pub fn spares(&self, connection: &Connection, local: &[PathBuf]) -> Result<Vec<Spare>> {
+        let mut spares = Vec::new();
+        for file in local.iter().filter(|file| file.is_file()) {
+            match std::fs::read(file) {
+                Err(cause) if cause.kind() == NotFound => {}
+                bytes => {
+                    spares.push(Spare { path: file.display().to_string(), bytes: bytes.context(|| file.display())? })
+                }
+            }
+        }
+        for path in self.remote_files(connection)? {
+            // With the star, a file that is gone again gives no row instead of an error.
+            let content = format!("SELECT content FROM read_blob({})", sql::literal(&format!("{}*", escape(&path))));
+            if let Some(mut row) = connection.rows(&content)?.pop() {
+                spares.push(Spare { path, bytes: row.take(0)? });
+            }
+        }
+        Ok(spares)
+    }
+
+    /// A name holds the time at which its file was begun. The span allows for a clock that was set meanwhile.
+    fn remote_files(&self, connection: &Connection) -> Result<Vec<String>> {
+        if self.patterns.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (now, elapsed) = (now_micros(), crate::time::micros(self.started.0.elapsed()));
+        let first = name_at(self.started.1.min(now - elapsed));
+        let last = name_at(now.max(self.started.1 + elapsed) + 1000);
+        let shared: String = first.chars().zip(last.chars()).take_while(|(a, b)| a == b).map(|(a, _)| a).collect();
+        let patterns = sql::list(self.patterns.iter().map(|pattern| sql::literal(&format!("{pattern}{shared}*"))));
+        let found = connection.rows(&format!("SELECT DISTINCT file FROM glob([{patterns}])"))?;
+        let mut paths = found.iter().map(|row| row.get(0)).collect::<Result<Vec<String>>>()?;
+        paths.retain(|path| (first.as_str()..last.as_str()).contains(&file_name(path)));
+        Ok(paths)
+    }
+}
+
+/// How the name of a file that DuckLake begins at this time starts: with the milliseconds of a UUIDv7.
+fn name_at(micros: i64) -> String {
+    format!("ducklake-{:08x}-{:04x}", (micros / 1000) >> 16, (micros / 1000) & 0xffff)
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit(['/', '\\']).next().unwrap_or(path)
+}
+
+fn escape(path: &str) -> String {
+    path.replace('[', "[[]").replace('*', "[*]")
+}
+
+/// The last part of each table's folder, and whether the table has ever been partitioned.
+fn table_folders(connection: &Connection, lake: &Lake) -> Result<Vec<(String, bool)>> {
+    let rows = connection.rows(&format!(
+        "SELECT path, table_id IN (SELECT table_id FROM {}) FROM {} WHERE end_snapshot IS NULL AND path <> ''",
+        lake.metadata("ducklake_partition_info"),
+        lake.metadata("ducklake_table"),
+    ))?;
+    rows.iter().map(|row| Ok((row.get(0)?, row.get(1)?))).collect()
+}
+
+fn list(folders: &[&Path]) -> Result<HashSet<PathBuf>> {
+    let mut files = HashSet::new();
+    let folders = folders.iter().filter(|folder| folder.is_dir());
+    for file in folders.flat_map(|folder| walkdir::WalkDir::new(folder).follow_links(true).min_depth(1)) {
+        match file.map_err(std::io::Error::from) {
+            Err(cause) if cause.kind() == NotFound => {}
+            file => drop(files.insert(file.context(|| "cannot list the data folder")?.into_path())),
+        }
+    }
+    Ok(files)
+}
+
+pub fn is_missing(connection: &Connection, path: &str) -> Result<bool> {
+    match disk::local_path(path) {
+        Some(file) => Ok(!file.try_exists()?),
+        None => {
+            let pattern = sql::literal(&format!("{}*", escape(path)));
+            connection.value(&format!("SELECT count(*) = 0 FROM glob({pattern})"))
+        }
+    }
+}
+
+impl Spare {
+    /// The file appears whole or not at all.
+    pub fn put_back(&self, connection: &Connection) -> Result<()> {
+        let Some(file) = disk::local_path(&self.path) else {
+            let staged = connection.stage(Batch::from_rows(&[("content", Type::Blob)], vec![row![&self.bytes[..]]])?);
+            return connection.execute(&format!("COPY (FROM {staged}) TO {} (FORMAT blob)", sql::literal(&self.path)));
+        };
+        let folder = file.parent().ok_or_else(|| error!(Corrupt, "a spare file has the path {}", self.path))?;
+        let draft = disk::beside(file, &format!(".{}.tmp", uuid::Uuid::new_v4()));
+        let write = || {
+            std::fs::write(&draft, &self.bytes)?;
+            disk::sync_path(&draft)?;
+            std::fs::rename(&draft, file)?;
+            disk::sync_path(folder)
+        };
+        write().inspect_err(|_| drop(std::fs::remove_file(&draft))).context(|| format!("cannot put back {}", self.path))
+    }
+}
+
+impl Lake {
+    /// Whether a snapshot names this file, at this size, and the file is gone.
+    pub fn has_lost(&self, connection: &Connection, path: &str, size: u64) -> Result<bool> {
+        let names = |table| {
+            let (table, name) = (self.metadata(table), sql::literal(file_name(path)));
+            format!("EXISTS (FROM {table} WHERE file_size_bytes = {size} AND ends_with(path, {name}))")
+        };
+        let is_named = format!("SELECT {} OR {}", names("ducklake_data_file"), names("ducklake_delete_file"));
+        Ok(is_missing(connection, path)? && connection.value(&is_named)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_begins_with_its_time() {
+        let id = uuid::Uuid::new_v7(uuid::Timestamp::from_unix(uuid::NoContext, 1_800_000_000, 7_000_000));
+        assert!(format!("ducklake-{id}.parquet").starts_with(&name_at(1_800_000_000_007_000)));
+    }
+}

@@ -1,0 +1,161 @@
+"""Postgres commits, the reply is lost, and DuckLake deletes the files that its snapshot names."""
+
+import duckdb
+import pytest
+
+from harness import ChildDied, literal, rows, value, wait_until
+from harness.proxy import Proxy
+
+pytestmark = pytest.mark.catalogs("postgres")
+
+UPSERT = "SELECT lakefront_upsert('lake', 't', list({id: i, v: 1})) FROM range(50, 150) r(i)"
+WRITES = {
+    "append": ("SELECT lakefront_insert('lake', 't', list({id: i, v: 1})) FROM range(100, 150) r(i)", (150, 50)),
+    "upsert": (UPSERT, (150, 100)),
+    "delete": ("SELECT lakefront_delete('lake', 't', list({id: i})) FROM range(30) r(i)", (70, 0)),
+}
+TOTALS = "SELECT count(id), sum(v) FROM lake.t"
+
+
+@pytest.fixture
+def proxy(lake):
+    with Proxy(lake.server.port) as proxy:
+        lake.catalog = f"postgres:{lake.server.dsn(lake.database, port=proxy.port)}"
+        lake.options |= {"flusher": False, "inlining_row_limit": 0}
+        yield proxy
+
+
+def fill(db, *, keyed=True, partitioned=False):
+    rows(db, "CREATE TABLE lake.t (id BIGINT, v INTEGER)")
+    if partitioned:
+        rows(db, "ALTER TABLE lake.t SET PARTITIONED BY (v)")
+    rows(db, "INSERT INTO lake.t SELECT i, 0 FROM range(100) r(i)")
+    if keyed:
+        rows(db, "CALL lakefront_set_key('lake', 't', ['id'])")
+
+
+def spare_count(lake):
+    return lake.wal("SELECT count(*) FROM lakefront.lakefront_spares")[0][0]
+
+
+def is_readable(db):
+    try:
+        return rows(db, TOTALS)
+    except duckdb.Error:
+        return False
+
+
+@pytest.mark.parametrize("kind", WRITES)
+@pytest.mark.parametrize("delivers", [True, False], ids=["reply", "request"])
+def test_a_flush_whose_commit_is_lost_lands_once(lake, proxy, kind, delivers):
+    db = lake.open()
+    fill(db, keyed=kind != "append")
+    write, totals = WRITES[kind]
+    rows(db, write)
+    proxy.lose_commit(delivers=delivers)
+    with pytest.raises(duckdb.Error, match="outcome of the commit is unknown"):
+        rows(db, "CALL lakefront_flush('lake')")
+    stock = lake.stock()
+    assert rows(stock, TOTALS) == [totals if delivers else (100, 0)]
+    rows(db, "CALL lakefront_flush('lake')")
+    assert rows(stock, TOTALS) == [totals]
+
+
+def test_the_write_path_lake_says_unknown_and_does_not_repeat(lake, proxy):
+    db = lake.open(write_path="lake")
+    fill(db, keyed=False)
+    # With this, DuckLake words every error as if it had met conflicts.
+    rows(db, "SET GLOBAL ducklake_max_retry_count = 1")
+    proxy.lose_commit()
+    with pytest.raises(duckdb.Error, match="unknown"):
+        rows(db, WRITES["append"][0])
+    assert rows(lake.stock(), TOTALS) == [(150, 50)]
+
+
+@pytest.mark.parametrize("healer", ["opens later", "is running"])
+def test_another_process_puts_back_what_a_dead_one_lost(lake, proxy, healer):
+    doomed = lake.spawn(failpoints="flush.before_put_back=return(stop)")
+    fill(doomed)
+    rows(doomed, UPSERT)
+    stock, files = lake.stock(), lake.parquet_files()
+    other = lake.spawn() if healer == "is running" else None
+    if other:
+        other.freeze()
+    proxy.lose_commit()
+    doomed.start(rows, "CALL lakefront_flush('lake')")
+    doomed.wait_frozen()
+    doomed.kill()
+    assert lake.parquet_files() == files
+    assert not is_readable(stock)
+    other.thaw() if other else lake.open()
+    assert wait_until(lambda: is_readable(stock), "the files to come back") == [(150, 100)]
+
+
+@pytest.mark.parametrize("partitioned", [False, True], ids=["flat", "partitioned"])
+def test_files_come_back_on_s3_with_the_users_own_secret(lake, proxy, s3, partitioned):
+    lake.data_path = f"{s3.bucket()}/data/"
+    # DuckLake deletes without the temporary secrets, so it needs the keys as settings too.
+    settings = {"endpoint": s3.endpoint, "access_key_id": s3.key_id, "secret_access_key": s3.secret}
+    settings |= {"use_ssl": False, "url_style": "path", "region": s3.region}
+    keys = s3.secret_sql() + "".join(f"; SET GLOBAL s3_{name} = {literal(item)}" for name, item in settings.items())
+    doomed, stock, healer = lake.child(failpoints="flush.before_put_back=return(kill)"), lake.connect(), lake.connect()
+    for db in (doomed, stock, healer):
+        rows(db, keys)
+    rows(doomed, lake.open_sql())
+    fill(doomed, partitioned=partitioned)
+    rows(doomed, UPSERT)
+    proxy.lose_commit()
+    with pytest.raises(ChildDied):
+        rows(doomed, "CALL lakefront_flush('lake')")
+    rows(stock, lake.attach_sql())
+    assert not is_readable(stock)
+    rows(healer, lake.open_sql())
+    assert rows(stock, TOTALS) == [(150, 100)]
+
+    rows(healer, "CALL lakefront_upsert('lake', 't', {id: 0, v: 7})")
+    proxy.lose_commit()
+    with pytest.raises(duckdb.Error, match="unknown"):
+        rows(healer, "CALL lakefront_flush('lake')")
+    assert rows(stock, TOTALS) == [(150, 107)]
+
+
+def test_spares_go_with_a_known_outcome_and_expire_otherwise(lake, proxy):
+    db = lake.open()
+    fill(db)
+    rows(db, UPSERT)
+    rows(db, "CALL lakefront_flush('lake')")
+    assert spare_count(lake) == 0
+    rows(db, UPSERT)
+    proxy.lose_commit()
+    with pytest.raises(duckdb.Error, match="unknown"):
+        rows(db, "CALL lakefront_flush('lake')")
+    assert spare_count(lake) > 0
+    lake.wal("UPDATE lakefront.lakefront_spares SET kept_at = 0")
+    wait_until(lambda: spare_count(lake) == 0, "the spares to expire")
+    assert rows(db, TOTALS) == [(150, 100)]
+
+
+@pytest.mark.parametrize("delivers", [True, False], ids=["reply", "request"])
+def test_a_lost_append_is_unknown_and_a_producer_makes_its_retry_safe(lake, proxy, delivers):
+    db = lake.open()
+    fill(db, keyed=False)
+    write = "CALL lakefront_insert('lake', 't', {id: 100, v: 1}, producer => 'p', sequence => 1)"
+    proxy.lose_append(delivers=delivers)
+    with pytest.raises(duckdb.Error, match="outcome of this write is unknown"):
+        rows(db, write)
+    [(_, _, duplicate)] = rows(db, write)
+    assert duplicate == delivers
+    assert value(db, "SELECT sum(v) FROM lake_live.t") == 1
+
+
+def test_a_stock_delete_under_an_open_flush_brings_no_row_back(lake):
+    flusher = lake.spawn(flusher=False, failpoints="flush.before_sync=1*return(stop)")
+    fill(flusher)
+    rows(flusher, WRITES["delete"][0])
+    flusher.start(rows, "CALL lakefront_flush('lake')")
+    flusher.wait_frozen()
+    stock = lake.stock()
+    rows(stock, "DELETE FROM lake.t WHERE id = 5")
+    flusher.thaw()
+    flusher.result()
+    assert rows(stock, "SELECT min(id), count(id) FROM lake.t") == [(30, 70)]
