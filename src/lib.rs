@@ -7,6 +7,7 @@
 //! | `functions` | The SQL surface. |
 //! | `repo` | Repositories of versions, and working catalogs. |
 //! | `runtime` | The open lakes of a database, their threads, and shutdown. |
+//! | `verify` | Finding and mending damage. |
 //! | `write`, `live` | Rows into an entry; pending entries over the lake. |
 //! | `flush` | Entries into the lake. |
 //! | `pending` | Entries against the present schema, folded by key. |
@@ -38,6 +39,7 @@ mod sql;
 mod storage;
 mod store;
 mod time;
+mod verify;
 mod wal;
 mod write;
 

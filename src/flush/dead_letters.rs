@@ -1,6 +1,6 @@
 //! Entries that can no longer be applied, as rows of `_lakefront.dead_letters`.
 
-use crate::data::{Batch, Changes, Op, Type, row};
+use crate::data::{Batch, Changes, Op, Row, Type, Value, row};
 use crate::error::{Error, Result};
 use crate::host::Connection;
 use crate::pending::json_rows;
@@ -28,6 +28,17 @@ pub fn compose(connection: &Connection, dead: &[(Entry, Error)]) -> Result<Batch
             letters.push(row![entry.lsn, number, step.table.to_string(), op.name(), rows, cause.redacted()]);
         }
     }
+    batch(letters)
+}
+
+/// Its rows cannot be read, so the letter holds its bytes.
+pub fn for_damaged(lsn: u64, bytes: &[u8]) -> Result<Batch> {
+    let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+    let (rows, error) = (format!(r#"[{{"bytes":"{hex}"}}]"#), "the entry was damaged, and lakefront_repair gave it up");
+    batch(vec![row![lsn, 0u64, Value::Null, Value::Null, rows, error]])
+}
+
+fn batch(letters: Vec<Row>) -> Result<Batch> {
     let numbers = ["lsn", "step"].map(|name| (name, Type::BigInt));
     let texts = ["table_name", "op", "rows", "error"].map(|name| (name, Type::Varchar));
     Batch::from_rows(&[&numbers[..], &texts].concat(), letters)

@@ -22,6 +22,9 @@ use std::time::Duration;
 /// How long a flush lets another go first. That one may be frozen, so it then goes ahead without the lock.
 const COURTESY: Duration = Duration::from_secs(3);
 
+/// How the commit message of a flush begins.
+pub const FLUSH_MESSAGE: &str = "flush up to LSN";
+
 pub struct Flushed {
     pub lsn: u64,
     /// How many rows this call moved.
@@ -88,7 +91,7 @@ fn flush_batch(store: &Store, connection: &Connection, position: &Position, end:
     fault::point("flush.after_read")?;
 
     store.twin.follow_options(connection, &store.lake)?;
-    let (attachment, message) = (&store.twin.name, &format!("flush up to LSN {last}"));
+    let (attachment, message) = (&store.twin.name, &format!("{FLUSH_MESSAGE} {last}"));
     let tables: &Vec<_> = &nets.iter().map(|net| net.table.as_ref()).collect();
     store.commit(connection, Commit { attachment, message, position, tables, lock: None }, || {
         books::move_watermark(connection, attachment, position.watermark, last)?;
@@ -98,6 +101,25 @@ fn flush_batch(store: &Store, connection: &Connection, position: &Position, end:
         }
         Ok(row_count)
     })
+}
+
+/// Flushes up to a damaged entry, and then past it, leaving a dead letter with its bytes. Only a repair asks for that.
+pub fn bury(store: &Store, connection: &Connection, lsn: u64) -> Result<()> {
+    let lock = store.locks.wait_for(Lock::Commit)?;
+    drain(store, connection, lsn - 1)?;
+    retry_conflicts(|| {
+        let position = &store.position(connection)?;
+        if position.watermark >= lsn {
+            return Ok(());
+        }
+        let letter = dead_letters::for_damaged(lsn, &store.log.raw_entry(lsn)?)?;
+        let (attachment, message) = (&store.twin.name, &format!("{FLUSH_MESSAGE} {lsn}, which is damaged"));
+        store.commit(connection, Commit { attachment, message, position, tables: &[], lock: Some(&lock) }, || {
+            books::move_watermark(connection, attachment, position.watermark, lsn)?;
+            books::add_dead_letters(connection, attachment, letter)
+        })
+    })?;
+    store.log.note_flush(lsn)
 }
 
 /// Holds flushes and maintenance in every process, and waits for what is under way. Zero resumes.

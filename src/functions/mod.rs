@@ -4,6 +4,7 @@ mod help;
 mod lakes;
 mod live;
 mod operations;
+mod verify;
 mod versions;
 mod writes;
 
@@ -19,10 +20,17 @@ type Function = TableFunction<Database>;
 
 /// The functions that users call, in the order of `lakefront_help`.
 fn public() -> Vec<Function> {
-    [lakes::functions(), writes::functions(), versions::functions(), operations::functions(), help::functions()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        lakes::functions(),
+        writes::functions(),
+        verify::functions(),
+        versions::functions(),
+        operations::functions(),
+        help::functions(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 pub fn register(host: &Host, database: &Arc<Database>) -> Result<()> {

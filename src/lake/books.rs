@@ -127,7 +127,11 @@ pub fn set_settings(connection: &Connection, lake: &str, settings: &Settings) ->
 pub fn watermark(connection: &Connection, lake: &str, snapshot: i64) -> Result<u64> {
     match &connection.rows(&format!("FROM {} AT (VERSION => {snapshot})", table(lake, "watermark")))?[..] {
         [row] => row.get(0),
-        rows => bail!(Corrupt, "{SCHEMA}.watermark has {} rows instead of one: see lakefront_verify", rows.len()),
+        rows => bail!(
+            Corrupt,
+            "{SCHEMA}.watermark has {} rows instead of one: by plain SQL, leave one with the last flushed LSN",
+            rows.len()
+        ),
     }
 }
 

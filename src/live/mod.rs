@@ -4,7 +4,7 @@ mod query;
 mod tail;
 mod views;
 
-pub use query::Part;
+pub use query::{Part, overlay};
 pub use views::database_name;
 
 use crate::data::Table;

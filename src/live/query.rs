@@ -88,7 +88,7 @@ fn at(store: &Store, table: &Table, snapshot: i64) -> String {
 }
 
 /// `stored` is a table as `lake_row`, and `pending` gives a part of `net` as a table.
-fn overlay(stored: &str, net: Option<&Net>, pending: impl Fn(Part) -> String) -> String {
+pub fn overlay(stored: &str, net: Option<&Net>, pending: impl Fn(Part) -> String) -> String {
     let Some(net) = net else { return format!("FROM {stored}") };
     let join = |kind, part| format!("FROM {stored} {kind} JOIN {} AS pending ON {}", pending(part), net.same_key());
     let mut branches = vec![if net.table.is_keyed() { join("ANTI", Part::Keys) } else { format!("FROM {stored}") }];

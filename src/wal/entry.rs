@@ -1,7 +1,7 @@
 //! An entry as bytes. docs/design.md gives the format.
 
 use crate::data::{Changes, Column, Table};
-use crate::error::{Result, bail, error};
+use crate::error::{Context, Result, bail, error};
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt64Array};
 use arrow::buffer::Buffer;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt8Type};
@@ -84,7 +84,7 @@ pub fn decode(lsn: u64, bytes: &[u8], mut layout: impl FnMut(i64) -> Result<Arc<
     let mut steps = Vec::new();
     while let Some((id, parts)) = rest.split_first_chunk() {
         rest = parts;
-        let step = decode_step(lsn, layout(i64::from_le_bytes(*id))?, &mut rest);
+        let step = decode_step(lsn, layout(i64::from_le_bytes(*id)).context(|| format!("WAL entry {lsn}"))?, &mut rest);
         steps.push(step.ok_or_else(|| damaged("its rows do not fit their layout"))?);
     }
     if rest.is_empty() { Ok(steps) } else { Err(damaged("it ends inside a step")) }
@@ -148,6 +148,21 @@ mod tests {
             assert_eq!(decode(1, &bytes[..at], |_| Ok(table())).unwrap_err().kind, Kind::Corrupt);
             bytes[at] ^= flip;
             assert_eq!(decode(1, &bytes, |_| Ok(table())).unwrap_err().kind, Kind::Corrupt);
+        }
+    }
+
+    proptest! {
+        /// The checksum is made to fit, so the decoder itself meets the damage.
+        #[test]
+        fn no_bytes_make_the_decoder_panic(rows in history(), at: prop::sample::Index, byte: u8, cut: bool) {
+            let mut bytes = encode(&[changes(&rows)]).unwrap();
+            bytes.truncate(bytes.len() - 8);
+            let at = at.index(bytes.len());
+            if cut { bytes.truncate(at) } else { bytes[at] = byte }
+            bytes.extend(xxh3_64(&bytes).to_le_bytes());
+            if let Ok(steps) = decode(1, &bytes, |_| Ok(table())) {
+                assert!(steps.iter().all(|step| step.columns.iter().all(|column| column.len() == step.len())));
+            }
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::{Entry, Log, entry};
 use crate::data::{Table, row};
-use crate::error::{Result, bail, error};
+use crate::error::{Error, Kind, Result, bail, error};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -38,6 +38,31 @@ impl Log {
             })
         };
         self.read_bytes(after, until, max_bytes)?.into_iter().map(decode).collect()
+    }
+
+    /// Every entry that the log still has and that cannot be read.
+    pub fn damaged_entries(&self) -> Result<Vec<(u64, Error)>> {
+        let (mut last, end, mut damaged) = (0, self.end()?, Vec::new());
+        while last < end {
+            last = last.max(self.control()?.trimmed);
+            let page = match self.read_bytes(last, end, PAGE_BYTES) {
+                // The floor has risen meanwhile.
+                Err(cause) if cause.kind == Kind::Conflict => continue,
+                page => page?,
+            };
+            last = page.last().map_or(end, |(lsn, ..)| *lsn);
+            for (lsn, _, bytes) in page {
+                match entry::decode(lsn, &bytes, |id| self.layout(id)) {
+                    Err(cause) if cause.kind == Kind::Corrupt => damaged.push((lsn, cause)),
+                    outcome => drop(outcome?),
+                }
+            }
+        }
+        Ok(damaged)
+    }
+
+    pub fn raw_entry(&self, lsn: u64) -> Result<Vec<u8>> {
+        Ok(self.read_bytes(lsn - 1, lsn, 1)?.pop().map(|(.., bytes)| bytes).unwrap_or_default())
     }
 
     /// Each entry's LSN, time and bytes.

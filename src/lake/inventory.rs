@@ -1,0 +1,159 @@
+//! What the catalog says of files and deletes, for checking it, and the two changes that a repair makes behind DuckLake.
+
+use super::{Lake, Schema};
+use crate::data::{Row, Table};
+use crate::error::{Result, error};
+use crate::host::Connection;
+use crate::sql;
+use std::sync::Arc;
+
+/// A data file or a delete file.
+#[derive(Clone)]
+pub struct StoredFile {
+    pub table: Arc<Table>,
+    pub path: String,
+    pub size: u64,
+    pub row_count: u64,
+    pub begin_snapshot: i64,
+    /// Whether its footer can be read: it is Parquet, and not encrypted.
+    pub is_plain: bool,
+    /// For a delete file, the id of its data file.
+    pub deletes_from: Option<i64>,
+}
+
+/// A snapshot, as it bears on one table.
+pub struct Touch {
+    pub snapshot: i64,
+    /// Whether it changed the table's rows or columns.
+    pub changes_table: bool,
+    /// The commit message, if lakefront made it.
+    pub own_message: Option<String>,
+}
+
+impl Lake {
+    /// The files of the newest snapshot.
+    pub fn live_files(&self, connection: &Connection, schema: &Schema) -> Result<Vec<StoredFile>> {
+        let live = |table, [count, format, target]: [&str; 3]| {
+            format!(
+                "SELECT table_id, path, path_is_relative, file_size_bytes, {count}, begin_snapshot,
+                        {format} = 'parquet' AND encryption_key IS NULL, {target}
+                 FROM {} WHERE end_snapshot IS NULL",
+                self.metadata(table)
+            )
+        };
+        let data = live("ducklake_data_file", ["record_count", "file_format", "NULL::BIGINT"]);
+        let deletes = live("ducklake_delete_file", ["delete_count", "format", "data_file_id"]);
+        let mut files = Vec::new();
+        for row in connection.rows(&format!("{data} UNION ALL {deletes} ORDER BY 1, 2"))? {
+            let id = row.get(0)?;
+            let Some(table) = schema.tables.get(&id).or(schema.books.iter().find(|table| table.id == id)) else {
+                continue;
+            };
+            let folder = if row.get(2)? { schema.folder(table) } else { "" };
+            files.push(StoredFile {
+                table: table.clone(),
+                path: format!("{folder}{}", row.get::<String>(1)?),
+                size: row.get(3)?,
+                row_count: row.get(4)?,
+                begin_snapshot: row.get(5)?,
+                is_plain: row.get(6)?,
+                deletes_from: row.get(7)?,
+            });
+        }
+        Ok(files)
+    }
+
+    /// For each data file that was gone when rows were deleted from it: the table's id, the file's, and how many rows.
+    pub fn stray_deletes(&self, connection: &Connection) -> Result<Vec<Row>> {
+        let mut deletes = vec![format!(
+            "SELECT table_id, data_file_id, delete_count, begin_snapshot FROM {} WHERE end_snapshot IS NULL",
+            self.metadata("ducklake_delete_file")
+        )];
+        // Inlined deletes are never removed. Those of a snapshot that has expired may well outlive their file.
+        deletes.extend(self.tables_with_inlined_deletes(connection)?.into_iter().map(|id| {
+            let (inlined, snapshots) = (self.inlined_deletes(id), self.metadata("ducklake_snapshot"));
+            format!(
+                "SELECT {id}, file_id, 1, begin_snapshot FROM {inlined}
+                 WHERE begin_snapshot IN (SELECT snapshot_id FROM {snapshots})"
+            )
+        }));
+        connection.rows(&format!(
+            "SELECT d.table_id::BIGINT, d.data_file_id, sum(d.delete_count)::BIGINT FROM ({}) AS d
+             ANTI JOIN {} AS f ON f.data_file_id = d.data_file_id AND coalesce(f.end_snapshot >= d.begin_snapshot, true)
+             GROUP BY ALL ORDER BY ALL",
+            deletes.join(" UNION ALL "),
+            self.metadata("ducklake_data_file")
+        ))
+    }
+
+    pub fn tables_with_inlined_deletes(&self, connection: &Connection) -> Result<Vec<i64>> {
+        let rows = connection.rows(&format!(
+            "SELECT regexp_extract(table_name, '\\d+$')::BIGINT FROM duckdb_tables()
+             WHERE database_name = {} AND schema_name = {} AND regexp_full_match(table_name, 'ducklake_inlined_delete_\\d+')",
+            sql::literal(&self.metadata_catalog),
+            sql::literal(&self.metadata_schema)
+        ))?;
+        rows.iter().map(|row| row.get(0)).collect()
+    }
+
+    fn inlined_deletes(&self, table_id: i64) -> String {
+        self.metadata(&format!("ducklake_inlined_delete_{table_id}"))
+    }
+
+    /// The inlined deletes that a plain delete file has too, as `FROM ... WHERE ...`.
+    fn doubles(&self, file: &StoredFile) -> String {
+        format!(
+            "FROM {} WHERE file_id = {} AND row_id IN (SELECT pos FROM read_parquet({}))",
+            self.inlined_deletes(file.table.id),
+            file.deletes_from.unwrap_or(-1),
+            sql::literal(&file.path)
+        )
+    }
+
+    /// DuckLake's scan stops applying a file's deletes at the first row that is deleted twice.
+    pub fn count_double_deletes(&self, connection: &Connection, file: &StoredFile) -> Result<u64> {
+        connection.value(&format!("SELECT count(*) {}", self.doubles(file)))
+    }
+
+    pub fn remove_double_deletes(&self, connection: &Connection, file: &StoredFile) -> Result<()> {
+        connection.execute(&format!("DELETE {}", self.doubles(file)))
+    }
+
+    /// The snapshots from `first` to `last` that have not expired.
+    pub fn touches(&self, connection: &Connection, table_id: i64, first: i64, last: i64) -> Result<Vec<Touch>> {
+        let kinds = "inserted_into_table|deleted_from_table|inlined_insert|inlined_delete|altered_table";
+        let rows = connection.rows(&format!(
+            "SELECT snapshot_id, coalesce(regexp_matches(changes_made, '(^|,)({kinds}):{table_id}(,|$)'), false),
+                    CASE WHEN author = 'lakefront' THEN commit_message END
+             FROM {} WHERE snapshot_id BETWEEN {first} AND {last} ORDER BY 1",
+            self.metadata("ducklake_snapshot_changes")
+        ))?;
+        let touch =
+            |row: &Row| Ok(Touch { snapshot: row.get(0)?, changes_table: row.get(1)?, own_message: row.get(2)? });
+        rows.iter().map(touch).collect()
+    }
+
+    /// Makes the snapshot with this message delete all that a table held at `last`. `DELETE` would have to read it.
+    pub fn retire_rows(&self, connection: &Connection, table_id: i64, last: i64, message: &str) -> Result<()> {
+        let (changes, message) = (self.metadata("ducklake_snapshot_changes"), sql::literal(message));
+        let found = format!("SELECT max(snapshot_id) FROM {changes} WHERE commit_message = {message}");
+        let end =
+            connection.value::<Option<i64>>(&found)?.ok_or_else(|| error!(Conflict, "its snapshot has expired"))?;
+        let retire = |table: &str, filter: &str| {
+            format!(
+                "UPDATE {} SET end_snapshot = {end} WHERE end_snapshot IS NULL AND begin_snapshot <= {last} {filter};",
+                self.metadata(table)
+            )
+        };
+        let of_table = format!("AND table_id = {table_id}");
+        let mut script = retire("ducklake_data_file", &of_table) + &retire("ducklake_delete_file", &of_table);
+        let inlined = self.metadata("ducklake_inlined_data_tables");
+        for row in connection.rows(&format!("SELECT table_name FROM {inlined} WHERE table_id = {table_id}"))? {
+            script += &retire(&row.get::<String>(0)?, "");
+        }
+        script += &format!(
+            "UPDATE {changes} SET changes_made = changes_made || ',deleted_from_table:{table_id}' WHERE snapshot_id = {end}"
+        );
+        connection.transaction(|| connection.execute(&script))
+    }
+}

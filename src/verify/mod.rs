@@ -1,0 +1,122 @@
+//! Finding what is wrong with a lake and its log, and mending what can be mended.
+
+mod files;
+mod rebuild;
+mod repair;
+
+pub use repair::repair;
+
+use crate::data::Table;
+use crate::error::{Kind, Result};
+use crate::host::Connection;
+use crate::lake::{Schema, StoredFile, books};
+use crate::sql;
+use crate::storage::Access;
+use crate::store::Store;
+
+pub struct Problem {
+    pub kind: &'static str,
+    pub object: String,
+    pub detail: String,
+    subject: Subject,
+}
+
+/// What a repair would work on.
+enum Subject {
+    File(StoredFile),
+    DoubleDeletes(StoredFile),
+    Entry(u64),
+    /// With what the user can do.
+    Beyond(&'static str),
+}
+
+/// Looks at the newest snapshot and at every entry that the log still has.
+pub fn verify(store: &Store, connection: &Connection, access: &Access) -> Result<Vec<Problem>> {
+    let (lake, schema) = (&store.lake, store.schema(connection)?);
+    let files = lake.live_files(connection, &schema)?;
+    let mut faults = files::check(&lake.data_path, &files, access)?;
+    if !faults.is_empty() {
+        // Maintenance may have replaced a file meanwhile, and removed it.
+        let still = lake.live_files(connection, &schema)?;
+        faults.retain(|(file, ..)| still.iter().any(|live| live.path == file.path));
+    }
+    let is_readable = |table: &Table| faults.iter().all(|(file, ..)| file.table.id != table.id);
+    let mut problems: Vec<_> = faults
+        .iter()
+        .map(|(file, kind, detail)| Problem {
+            kind,
+            object: file.path.clone(),
+            detail: format!("table {}: {detail}", file.table),
+            subject: Subject::File((*file).clone()),
+        })
+        .collect();
+    for (lsn, cause) in store.log.damaged_entries()? {
+        let (object, detail) = (format!("LSN {lsn}"), cause.message.replace(": see lakefront_verify", ""));
+        problems.push(Problem { kind: "damaged_wal_entry", object, detail, subject: Subject::Entry(lsn) });
+    }
+    problems.extend(check_watermark(store, connection, &schema)?);
+    problems.extend(stray_deletes(store, connection, &schema)?);
+    let inlined = lake.tables_with_inlined_deletes(connection)?;
+    let may_double = |file: &&StoredFile| file.deletes_from.is_some() && inlined.contains(&file.table.id);
+    for file in files.iter().filter(may_double).filter(|file| file.is_plain && is_readable(&file.table)) {
+        if let count @ 1.. = lake.count_double_deletes(connection, file)? {
+            let detail = format!("table {}: {count} rows are deleted twice, so other deleted rows show", file.table);
+            let subject = Subject::DoubleDeletes(file.clone());
+            problems.push(Problem { kind: "double_delete", object: file.path.clone(), detail, subject });
+        }
+    }
+    for table in schema.tables.values().filter(|table| table.is_keyed() && is_readable(table)) {
+        problems.extend(check_key(store, connection, table)?);
+    }
+    Ok(problems)
+}
+
+fn check_watermark(store: &Store, connection: &Connection, schema: &Schema) -> Result<Option<Problem>> {
+    if schema.books.is_empty() {
+        return Ok(None);
+    }
+    let trimmed = store.log.control()?.trimmed;
+    let (detail, advice) = match books::watermark(connection, &store.twin.name, store.snapshot(connection)?.id) {
+        Ok(lsn) if lsn >= trimmed => return Ok(None),
+        Ok(lsn) => (
+            format!("it stands at LSN {lsn}, but the WAL is trimmed up to {trimmed}"),
+            "restore the catalog and the WAL from one backup",
+        ),
+        Err(cause) if cause.kind == Kind::Corrupt => (cause.message, "by plain SQL, leave one row with the right LSN"),
+        Err(cause) => return Err(cause),
+    };
+    let object = format!("{}.watermark", books::SCHEMA);
+    Ok(Some(Problem { kind: "bad_watermark", object, detail, subject: Subject::Beyond(advice) }))
+}
+
+fn stray_deletes(store: &Store, connection: &Connection, schema: &Schema) -> Result<Vec<Problem>> {
+    let mut problems = Vec::new();
+    for row in store.lake.stray_deletes(connection)? {
+        let Some(table) = schema.tables.get(&row.get(0)?) else { continue };
+        let (file, count): (i64, u64) = (row.get(1)?, row.get(2)?);
+        problems.push(Problem {
+            kind: "stray_delete",
+            object: table.to_string(),
+            detail: format!("{count} deletes name data file {file}, which was gone by then, so their rows may be back"),
+            subject: Subject::Beyond("repeat the DELETE or UPDATE that raced with a compaction"),
+        });
+    }
+    Ok(problems)
+}
+
+fn check_key(store: &Store, connection: &Connection, table: &Table) -> Result<Option<Problem>> {
+    let key = sql::list(table.key_fields().map(|field| sql::identifier(&field.name)));
+    let repeats = connection.rows(&format!(
+        "SELECT count(*) OVER (), left(row({key})::VARCHAR, 200), count(*) FROM {}
+         GROUP BY {key} HAVING count(*) > 1 ORDER BY 2 LIMIT 1",
+        table.path(&store.twin.name)
+    ))?;
+    let Some(row) = repeats.first() else { return Ok(None) };
+    let (keys, value, count): (u64, String, u64) = (row.get(0)?, row.get(1)?, row.get(2)?);
+    Ok(Some(Problem {
+        kind: "repeated_key",
+        object: table.to_string(),
+        detail: format!("{keys} values of ({key}) repeat: {count} rows have {value}"),
+        subject: Subject::Beyond("only you know which row is right: DELETE the others"),
+    }))
+}

@@ -1,0 +1,112 @@
+//! Writes a table anew: its last snapshot from before the damage, with the log's entries since then laid over it.
+
+use crate::data::{Changes, Table};
+use crate::error::{Result, bail, error};
+use crate::flush::{FLUSH_MESSAGE, paused_for};
+use crate::host::Connection;
+use crate::lake::{Touch, books, retry_conflicts};
+use crate::live::{Part, overlay};
+use crate::pending::{Net, Resolved, fold, resolve};
+use crate::store::{Commit, Position, Store};
+use crate::wal::{Entry, Hold, Lock, PAGE_BYTES};
+use crate::{fault, time};
+
+const MESSAGE: &str = "repair table";
+
+/// `base` is that snapshot. An error says why it cannot be done.
+pub(super) fn rebuild(store: &Store, connection: &Connection, table_id: i64, base: i64, dry_run: bool) -> Result<()> {
+    let lock = (!dry_run).then(|| store.locks.wait_for(Lock::Commit)).transpose()?;
+    let (attachment, pause) = (&store.twin.name, paused_for(store)?.unwrap_or_default());
+    let outcome = retry_conflicts(|| {
+        let position = &store.position(connection)?;
+        let table = position.schema.tables.get(&table_id).filter(|_| !position.schema.books.is_empty());
+        let table = table.ok_or_else(|| error!(Invalid, "the WAL has nothing of this table"))?;
+        check_history(store, connection, position, table, base)?;
+        let net = replay(store, connection, position, table, base)?;
+        let stage = |net: &Net| -> Result<Vec<_>> {
+            let parts = [Part::Keys, Part::Rows, Part::Patches].into_iter();
+            parts.map(|part| Ok(connection.stage(part.of(net)?))).collect()
+        };
+        let staged = net.as_ref().map(stage).transpose()?.unwrap_or_default();
+        let path = table.path(attachment);
+        let stored = format!("{path} AS lake_row AT (VERSION => {base})");
+        let rows = overlay(&stored, net.as_ref(), |part| staged[part as usize].to_string());
+        if dry_run {
+            return connection.execute(&format!("SELECT count(COLUMNS(*)) FROM ({rows})"));
+        }
+        let message = &format!("{MESSAGE} {table_id} after snapshot {}", position.snapshot.id);
+        store.twin.follow_options(connection, &store.lake)?;
+        // Spares of a whole table could be too much for the log. If the reply is lost, the next repair starts over.
+        let commit = Commit { attachment, message, position, tables: &[table], lock: lock.as_ref() };
+        store.compact(connection, commit, || {
+            books::move_watermark(connection, attachment, position.watermark, position.watermark)?;
+            connection.execute(&format!("INSERT INTO {path} {rows}"))?;
+            // No flush may build on the table while it holds the old rows and the new.
+            store.log.hold(Hold::Pause, "", pause.max(time::WAIT_LIMIT)).map(drop)
+        })?;
+        fault::point("repair.before_retire")?;
+        store.lake.retire_rows(connection, table_id, position.snapshot.id, message)
+    });
+    if !dry_run {
+        store.log.hold(Hold::Pause, "", pause)?;
+    }
+    outcome
+}
+
+/// The log explains the table only if nothing but flushes has changed it.
+fn check_history(store: &Store, connection: &Connection, position: &Position, table: &Table, base: i64) -> Result<()> {
+    let touches = |table_id| store.lake.touches(connection, table_id, base, position.snapshot.id);
+    let history = touches(table.id)?;
+    if history.len() as i64 != position.snapshot.id - base + 1 {
+        bail!(Invalid, "snapshot {base}, the last without the damage, or a later one has expired");
+    }
+    let is_foreign = |touch: &&Touch| {
+        let message = touch.own_message.as_deref().unwrap_or_default();
+        touch.snapshot > base
+            && touch.changes_table
+            && !message.starts_with(FLUSH_MESSAGE)
+            && !message.starts_with(MESSAGE)
+    };
+    if let Some(touch) = history.iter().find(is_foreign) {
+        bail!(Invalid, "snapshot {} changed the table, and did not come from the WAL", touch.snapshot);
+    }
+    for letters in position.schema.books.iter().filter(|table| table.name == "dead_letters") {
+        if let Some(touch) = touches(letters.id)?.iter().find(is_foreign) {
+            bail!(Invalid, "snapshot {} changed the dead letters, which say what was not applied", touch.snapshot);
+        }
+    }
+    Ok(())
+}
+
+/// What the flushes after `base` did to the table.
+fn replay(
+    store: &Store,
+    connection: &Connection,
+    position: &Position,
+    table: &Table,
+    base: i64,
+) -> Result<Option<Net>> {
+    let mut last = books::watermark(connection, &store.twin.name, base)?;
+    if last < position.watermark && store.log.control()?.trimmed > last {
+        bail!(Invalid, "the WAL no longer has the entries after LSN {last}");
+    }
+    let dead = connection.rows(&format!("SELECT lsn FROM {}", books::table(&store.twin.name, "dead_letters")))?;
+    let dead = dead.iter().map(|row| row.get(0)).collect::<Result<std::collections::HashSet<u64>>>()?;
+    let (mut resolved, mut bytes) = (Resolved::default(), 0);
+    while last < position.watermark {
+        let mut entries = store.log.read(last, position.watermark, PAGE_BYTES)?;
+        last = entries.last().map_or(position.watermark, |entry| entry.lsn);
+        entries.iter_mut().for_each(|entry| entry.steps.retain(|step| step.table.id == table.id));
+        entries.retain(|entry: &Entry| !entry.steps.is_empty() && !dead.contains(&entry.lsn));
+        bytes += entries.iter().map(|entry| entry.size).sum::<u64>();
+        if bytes > store.tuning.max_pending_bytes {
+            bail!(Invalid, "the entries to replay exceed max_pending_bytes: open the lake with a higher one");
+        }
+        resolve(connection, &position.schema, &entries, &mut resolved)?;
+    }
+    if let Some((entry, cause)) = resolved.dead.first() {
+        bail!(Invalid, "WAL entry {} no longer fits the table: {cause}", entry.lsn);
+    }
+    let parts = resolved.tables.get(&table.id);
+    parts.map(|parts| fold(&Changes::concat(&parts.iter().collect::<Vec<_>>())?)).transpose()
+}

@@ -1,0 +1,70 @@
+//! Mends the problems that `verify` finds, where the log or the catalog has what it takes.
+
+use super::rebuild::rebuild;
+use super::{Problem, Subject, verify};
+use crate::error::{Error, Result};
+use crate::flush;
+use crate::host::Connection;
+use crate::lake::StoredFile;
+use crate::storage::Access;
+use crate::store::Store;
+use std::collections::HashMap;
+
+/// A problem, with what was done or would be, or else why nothing can be.
+pub type Mend = (Problem, Result<String, String>);
+
+pub fn repair(store: &Store, connection: &Connection, access: &Access, dry_run: bool) -> Result<Vec<Mend>> {
+    if !dry_run {
+        store.check_writable()?;
+    }
+    let problems = verify(store, connection, access)?;
+    let spared = match dry_run {
+        true => store.log.spares()?.into_iter().map(|kept| kept.path).collect(),
+        false => store.put_back_lost_files(connection)?,
+    };
+    let is_spared = |problem: &Problem| problem.kind == "missing_file" && spared.contains(&problem.object);
+    // By table, the last snapshot that names none of its damaged files.
+    let mut bases: HashMap<i64, i64> = HashMap::new();
+    for problem in problems.iter().filter(|problem| !is_spared(problem)) {
+        if let Subject::File(StoredFile { table, begin_snapshot, .. }) = &problem.subject {
+            let base = bases.entry(table.id).or_insert(i64::MAX);
+            *base = (*base).min(begin_snapshot - 1);
+        }
+    }
+    // Tables go first: they may need entries that are about to be trimmed.
+    let rebuilt = |(table_id, base)| {
+        let outcome = rebuild(store, connection, table_id, base, dry_run).map_err(|cause| {
+            format!("restore the file from a backup, since the table cannot be written anew: {}", cause.redacted())
+        });
+        (table_id, outcome.map(|()| format!("write the table anew, from snapshot {base} and the WAL")))
+    };
+    let rebuilt: HashMap<_, _> = bases.into_iter().map(rebuilt).collect();
+    let may_trim = rebuilt.values().all(Result::is_ok);
+    let mend = |problem: &Problem| match &problem.subject {
+        Subject::File(_) if is_spared(problem) => Ok("put the file back from its spare copy".to_owned()),
+        Subject::File(file) => rebuilt[&file.table.id].clone(),
+        Subject::DoubleDeletes(file) => {
+            let outcome = if dry_run { Ok(()) } else { store.lake.remove_double_deletes(connection, file) };
+            outcome.map(|()| "keep one delete of each row".to_owned()).map_err(|cause| cause.redacted())
+        }
+        Subject::Entry(_) if !may_trim => Err("mend the files first: this would trim the WAL".to_owned()),
+        Subject::Entry(lsn) => discard(store, connection, *lsn, dry_run).map_err(|cause: Error| cause.redacted()),
+        Subject::Beyond(advice) => Err((*advice).to_owned()),
+    };
+    let outcomes: Vec<_> = problems.iter().map(mend).collect();
+    Ok(problems.into_iter().zip(outcomes).collect())
+}
+
+/// Trimming the entry makes a feed that had yet to read it fail, and a replica rebuild.
+fn discard(store: &Store, connection: &Connection, lsn: u64, dry_run: bool) -> Result<String> {
+    let is_pending = store.position(connection)?.watermark < lsn;
+    if !dry_run {
+        flush::bury(store, connection, lsn)?;
+        store.log.trim(lsn)?;
+    }
+    Ok(match is_pending {
+        true => "give the entry up as a dead letter, so that later ones flush. Its rows are lost: write them again",
+        false => "trim the WAL up to the entry. Its rows are in the lake",
+    }
+    .to_owned())
+}
