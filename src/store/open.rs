@@ -9,7 +9,7 @@ use crate::lake::books::{self, Settings, WritePath};
 use crate::lake::{Attach, Catalog, Lake, Schema, Twin, retry_conflicts};
 use crate::pg::{self, Session};
 use crate::time::WAIT_LIMIT;
-use crate::wal::{Guard, Lock, Locks, Log, PostgresLog, SqliteLog};
+use crate::wal::{Guard, Lock, Locks, Log, PostgresLog, SqliteLog, short_id};
 use parking_lot::Mutex;
 use std::path::Path;
 use std::sync::Arc;
@@ -234,7 +234,7 @@ impl<'a> Opening<'a> {
 
     /// The file is named after its lake, so one that a deleted lake left is never even opened.
     fn file_log(&mut self, catalog: &Path, lake_id: &str) -> Result<Option<Log>> {
-        let file = disk::beside(catalog, &format!(".lakefront-{:.8}.sqlite", lake_id));
+        let file = disk::beside(catalog, &format!(".lakefront-{}.sqlite", short_id(lake_id)));
         if self.read_only && !file.exists() {
             return Ok(None);
         }

@@ -23,3 +23,9 @@ pub use log::{Backlog, Control, Log};
 pub use postgres::PostgresLog;
 pub use read::PAGE_BYTES;
 pub use sqlite::SqliteLog;
+
+/// Names a lake in its log's file or tables. It is the end of the id, whose start is only a time.
+pub fn short_id(lake_id: &str) -> String {
+    let digits: Vec<_> = lake_id.chars().filter(char::is_ascii_hexdigit).collect();
+    digits[digits.len().saturating_sub(8)..].iter().collect()
+}

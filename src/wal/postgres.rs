@@ -85,7 +85,7 @@ impl PostgresLog {
 
     /// Copies the unflushed entries of a log that is about to be replaced, for whoever misses them.
     pub fn set_aside(&self, lake_id: &str) -> Result<()> {
-        let suffix: String = lake_id.chars().filter(char::is_ascii_hexdigit).take(8).collect();
+        let suffix = super::short_id(lake_id);
         let copy = "
             CREATE TABLE IF NOT EXISTS {p}wal_{suffix} AS
             SELECT * FROM {p}wal WHERE lsn > (SELECT flushed FROM {p}control);
