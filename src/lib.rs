@@ -8,7 +8,8 @@
 //! | `repo` | Repositories of versions, and working catalogs. |
 //! | `runtime` | The open lakes of a database, their threads, and shutdown. |
 //! | `verify` | Finding and mending damage. |
-//! | `write`, `live` | Rows into an entry; pending entries over the lake. |
+//! | `replica` | Native tables that follow the live views. |
+//! | `write`, `live`, `feed` | Rows into an entry; pending entries over the lake; change feeds and consumers. |
 //! | `flush` | Entries into the lake. |
 //! | `pending` | Entries against the present schema, folded by key. |
 //! | `store`, `fit` | A lake with its log and locks; casts, and what the lake cannot hold. |
@@ -24,6 +25,7 @@ mod data;
 mod disk;
 mod error;
 mod fault;
+mod feed;
 mod fit;
 mod flush;
 mod functions;
@@ -32,6 +34,7 @@ mod lake;
 mod live;
 mod pending;
 mod pg;
+mod replica;
 mod repo;
 mod runtime;
 mod s3;

@@ -68,6 +68,20 @@ impl Table {
         self.fields.iter().position(|field| field.name.eq_ignore_ascii_case(column))
     }
 
+    /// The columns' names in a result that has the columns `own` too. One that would collide gets `_1` added.
+    pub fn names_beside(&self, own: &[&str]) -> Vec<String> {
+        let name = |(position, field): (usize, &Field)| {
+            let mut name = field.name.clone();
+            while own.iter().any(|own| own.eq_ignore_ascii_case(&name))
+                || self.position(&name).is_some_and(|other| other != position)
+            {
+                name.push_str("_1");
+            }
+            name
+        };
+        self.fields.iter().enumerate().map(name).collect()
+    }
+
     /// The table's name in SQL, in the database attached as `catalog`.
     pub fn path(&self, catalog: &str) -> String {
         crate::sql::path(&[catalog, &self.schema, &self.name])

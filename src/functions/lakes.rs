@@ -38,7 +38,7 @@ pub fn functions() -> Vec<Function> {
             .returns(&["name", "catalog_type", "namespace", "data_path", "write_path"], Type::Varchar)
             .returns(&["created"], Type::Boolean),
         Function::new("lakefront_close", close)
-            .about("Flushes, stops the worker, and detaches what lakefront_open attached.")
+            .about("Flushes, stops the worker, and detaches what lakefront_open attached. It also closes a replica.")
             .example("CALL lakefront_close('lake')")
             .argument("name", Type::Varchar)
             .returns(&["name"], Type::Varchar),

@@ -1,9 +1,11 @@
 //! The SQL surface. Each function reads its arguments, calls one method, and shapes the rows.
 
+mod feeds;
 mod help;
 mod lakes;
 mod live;
 mod operations;
+mod replicas;
 mod verify;
 mod versions;
 mod writes;
@@ -26,6 +28,8 @@ fn public() -> Vec<Function> {
         verify::functions(),
         versions::functions(),
         operations::functions(),
+        feeds::functions(),
+        replicas::functions(),
         help::functions(),
     ]
     .into_iter()

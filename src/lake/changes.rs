@@ -38,6 +38,14 @@ pub struct Window {
     needs: (i64, i64),
 }
 
+impl Window {
+    /// The query as a table, in which the columns of the feed's `table` are `c0`, `c1` and so on.
+    pub fn numbered(&self, table: &Table) -> String {
+        let cells = sql::list((0..table.fields.len()).map(|position| format!("c{position}")));
+        format!("({}) AS change({}, {cells})", self.sql, FEED_COLUMNS.join(", "))
+    }
+}
+
 impl ChangeFeed {
     /// `table` is as of snapshot `hi`, and `attachment` is the name of the lake or of its twin. Both ends are included.
     pub fn new(lake: &Lake, attachment: &str, table: Arc<Table>, lo: i64, hi: i64) -> Self {
@@ -231,15 +239,7 @@ impl ChangeFeed {
     }
 
     fn columns(&self, prefix: &str) -> String {
-        let column = |(position, field): (usize, &crate::data::Field)| {
-            let mut name = field.name.clone();
-            while FEED_COLUMNS.iter().any(|own| own.eq_ignore_ascii_case(&name))
-                || self.table.position(&name).is_some_and(|other| other != position)
-            {
-                name.push_str("_1");
-            }
-            format!("{prefix}c{position} AS {}", sql::identifier(&name))
-        };
-        sql::list(self.table.fields.iter().enumerate().map(column))
+        let column = |(position, name): (usize, &String)| format!("{prefix}c{position} AS {}", sql::identifier(name));
+        sql::list(self.table.names_beside(&FEED_COLUMNS).iter().enumerate().map(column))
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! It knows nothing of the log.
 
+mod activity;
 mod attach;
 pub mod books;
 mod catalog;
@@ -16,9 +17,10 @@ mod schema;
 mod snapshot;
 pub mod working;
 
+pub use activity::Activity;
 pub use attach::{Attach, Twin, check_name_is_free};
 pub use catalog::{Catalog, check_namespace};
-pub use changes::ChangeFeed;
+pub use changes::{ChangeFeed, Window};
 pub use commit::{Rivals, Transaction, is_unknown, retry_conflicts};
 pub use history::Moment;
 pub use inventory::{StoredFile, Touch};

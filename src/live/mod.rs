@@ -54,7 +54,11 @@ struct Pins {
 impl Pin {
     /// The log is asked first. The snapshot then knows every table that the entries name.
     pub fn now(store: &Store, connection: &Connection) -> Result<Self> {
-        let end = if store.write_path == WritePath::Wal { store.log.end()? } else { 0 };
+        Self::at(store, connection, if store.write_path == WritePath::Wal { store.log.end()? } else { 0 })
+    }
+
+    /// For a caller that has just asked the log for its end.
+    pub fn at(store: &Store, connection: &Connection, end: u64) -> Result<Self> {
         let position = store.position(connection)?;
         Ok(Self { end: end.max(position.watermark), position, nets: Mutex::default() })
     }

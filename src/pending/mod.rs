@@ -7,7 +7,7 @@ mod fold;
 mod json;
 mod resolve;
 
-pub use align::check_column;
+pub use align::{align, check_column};
 pub use apply::apply;
 pub use fold::{Net, fold};
 pub use json::json_rows;

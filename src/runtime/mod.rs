@@ -1,6 +1,7 @@
 //! What runs in the host: the lakes that a database has open, their threads, and the end of it all.
 
 mod open_lake;
+mod replicas;
 mod shutdown;
 mod status;
 mod worker;
@@ -24,6 +25,8 @@ pub struct Database {
     lakes: RwLock<BTreeMap<String, Arc<OpenLake>>>,
     /// Held while a lake opens or closes.
     lifecycle: Mutex<()>,
+    /// Held while a replica opens, which may take long.
+    replicating: Mutex<()>,
     monitor: Signal,
     /// Held while the database is let go of, and true afterwards.
     released: Mutex<bool>,
@@ -31,8 +34,8 @@ pub struct Database {
 
 impl Database {
     pub fn new(pool: Arc<Pool>) -> Arc<Self> {
-        let (lakes, lifecycle, monitor, released) = Default::default();
-        Arc::new(Self { pool, lakes, lifecycle, monitor, released })
+        let (lakes, lifecycle, replicating, monitor, released) = Default::default();
+        Arc::new(Self { pool, lakes, lifecycle, replicating, monitor, released })
     }
 
     pub fn find(&self, name: &str) -> Option<Arc<OpenLake>> {
@@ -86,6 +89,9 @@ impl Database {
     /// Closes the lake even if its last flush fails. What is pending then waits for the next open.
     pub fn close(&self, name: &str) -> Result<()> {
         let _lifecycle = self.lifecycle.lock();
+        if self.close_replica(name)? {
+            return Ok(());
+        }
         let (lake, connection) = (self.get(name)?, self.pool.get()?);
         lake.stop();
         let flushed = lake.last_flush(&connection);
@@ -100,9 +106,10 @@ impl Database {
         lake.finish(connection)
     }
 
-    /// Closes the lakes that the user has detached. The caller holds `lifecycle`.
+    /// Closes the lakes and replicas that the user has detached. The caller holds `lifecycle`.
     fn forget_detached(&self, connection: &Connection) -> Result<()> {
         for lake in self.lakes() {
+            lake.forget_detached_replicas(connection)?;
             if !lake.store.lake.is_attached(connection)? {
                 self.remove(connection, &lake)?;
             }

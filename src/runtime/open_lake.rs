@@ -1,5 +1,6 @@
 //! One open lake: its store, its live views and its worker.
 
+use super::replicas::Replicas;
 use super::worker::Worker;
 use crate::error::{Context, Result};
 use crate::flush::{self, Flushed, Meter};
@@ -16,11 +17,20 @@ pub struct OpenLake {
     pub(super) pool: Arc<Pool>,
     pub(super) meter: Meter,
     pub(super) worker: Worker,
+    pub(super) replicas: Replicas,
 }
 
 impl OpenLake {
     pub(super) fn new(store: Store, options: OpenOptions, pool: Arc<Pool>) -> Self {
-        Self { live: Live::new(&store.lake.name), store, options, pool, meter: Meter::default(), worker: Worker::new() }
+        Self {
+            live: Live::new(&store.lake.name),
+            store,
+            options,
+            pool,
+            meter: Meter::default(),
+            worker: Worker::new(),
+            replicas: Replicas::default(),
+        }
     }
 
     /// Runs `work` on a connection, with the live views up to date, and names the lake in its error.
@@ -80,6 +90,6 @@ impl OpenLake {
 
     pub(super) fn finish(&self, connection: &Connection) -> Result<()> {
         self.end_worker();
-        self.live.views.detach(connection).and(self.store.close(connection))
+        self.close_replicas(connection).and(self.live.views.detach(connection)).and(self.store.close(connection))
     }
 }

@@ -153,6 +153,7 @@ impl OpenLake {
     pub(super) fn stop(&self) {
         self.worker.watcher.stop();
         self.worker.flusher.stop();
+        self.stop_replicas();
     }
 
     /// A thread that outlasts the wait is stuck in I/O. It can commit nothing, and ends when that returns.

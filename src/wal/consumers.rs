@@ -64,6 +64,12 @@ impl Log {
         self.value(sql, row![source.name()])
     }
 
+    /// When the first entry above `lsn` was written, and how many microseconds ago that is.
+    pub fn first_after(&self, lsn: u64) -> Result<Option<(i64, i64)>> {
+        let sql = "SELECT written_at, {now} - written_at FROM {p}wal WHERE lsn > $1 ORDER BY lsn LIMIT 1";
+        self.rows(sql, row![lsn])?.first().map(|row| Ok((row.get(0)?, row.get(1)?))).transpose()
+    }
+
     pub fn consumers(&self) -> Result<Vec<Consumer>> {
         let rows = self.rows(&format!("SELECT {COLUMNS} FROM {{p}}consumers ORDER BY name"), row![])?;
         rows.iter().map(Consumer::from_row).collect()

@@ -15,7 +15,7 @@ mod spares;
 mod sqlite;
 
 pub use append::{Append, Appended, Basis, Sequence, unknown_outcome};
-pub use consumers::Source;
+pub use consumers::{Consumer, Source};
 pub use entry::{Entry, MAX_ENTRY_BYTES, check_size};
 pub use holds::Hold;
 pub use locks::{Guard, Lock, Locks};

@@ -3,8 +3,10 @@
 use super::{Entry, Log, entry};
 use crate::data::{Table, row};
 use crate::error::{Error, Kind, Result, bail, error};
+use crate::time::Backoff;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 const PAGE_ENTRIES: u64 = 10_000;
 /// A size for [`Log::read`] that holds the store only briefly.
@@ -13,13 +15,27 @@ pub const PAGE_BYTES: u64 = 8 << 20;
 impl Log {
     /// An LSN that covers every write which has returned, and below which nothing more will appear.
     pub fn end(&self) -> Result<u64> {
+        self.end_within(Duration::ZERO)
+    }
+
+    /// As [`Log::end`], for those who ask all the time. It gives a gap a moment to fill, as the barrier holds writers up.
+    pub fn end_patiently(&self) -> Result<u64> {
+        self.end_within(Duration::from_millis(25))
+    }
+
+    fn end_within(&self, patience: Duration) -> Result<u64> {
         let sql = "
             SELECT start, coalesce((SELECT max(lsn) FROM {p}wal), 0), (SELECT count(*) FROM {p}wal WHERE lsn > start)
             FROM (SELECT CASE WHEN flushed > $1 THEN flushed ELSE $1 END AS start FROM {p}control) AS known";
         let row = self.row(sql, row![self.settled.load(Ordering::SeqCst)])?;
         let (start, count): (u64, u64) = (row.get(0)?, row.get(2)?);
         let end = start.max(row.get(1)?);
-        if end - start != count {
+        let (mut missing, mut backoff) = (end - start - count, Backoff::new(patience, Duration::from_millis(4)));
+        while missing > 0 && !patience.is_zero() && backoff.pause() {
+            let sql = "SELECT count(*) FROM {p}wal WHERE lsn > $1 AND lsn <= $2";
+            missing = end - start - self.value::<u64>(sql, row![start, end])?;
+        }
+        if missing > 0 {
             self.backend.barrier()?;
         }
         self.settled.fetch_max(end, Ordering::SeqCst);

@@ -1,0 +1,193 @@
+//! The WAL feed: writes as they were made, for one table in its present columns, or for the lake as JSON.
+
+use super::wait::wait_until;
+use super::{Limits, Quota, columns_changed, have_same_columns};
+use crate::data::{Batch, Changes, Column, Field, Op, Table, Type, Value, row};
+use crate::error::{Error, Result, bail, error};
+use crate::host::{Bound, Connection, Pool};
+use crate::lake::books::WritePath;
+use crate::pending::{align, json_rows};
+use crate::store::Store;
+use crate::wal::{Entry, PAGE_BYTES};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+/// A guess that keeps a read with a small `max_rows` from fetching a whole page.
+const BYTES_A_ROW: u64 = 1024;
+
+/// One read of the feed, a page at a time.
+pub struct Entries {
+    /// `None` covers the lake.
+    table: Option<Arc<Table>>,
+    /// No entry up to here has a row for this read.
+    pub skipped_to: u64,
+    after: u64,
+    end: u64,
+    quota: Quota,
+    first_page: Option<Batch>,
+}
+
+fn own_columns() -> Vec<(String, Type)> {
+    let texts = Type::list(Type::Varchar);
+    let own =
+        [("lsn", Type::BigInt), ("op", Type::Varchar), ("written_at", Type::TimestampTz), ("changed_columns", texts)];
+    own.map(|(name, ty)| (name.to_owned(), ty)).into()
+}
+
+pub(super) fn check_has_wal(store: &Store) -> Result<()> {
+    if store.write_path != WritePath::Wal {
+        bail!(Invalid, "its write_path is 'lake', so it has no WAL feed: use lakefront_table_changes or source 'lake'");
+    }
+    Ok(())
+}
+
+pub(super) fn trimmed(store: &Store, after: u64) -> Error {
+    error!(
+        Invalid,
+        "the WAL has been trimmed, so the writes after LSN {after} are gone. To start again, read the live views and \
+         {}_live._lakefront.position in one transaction, and give that lsn as after (unsubscribe a consumer first)",
+        store.lake.name
+    )
+}
+
+impl Entries {
+    pub fn describe(store: &Store, table: Option<&Table>) -> Result<Bound> {
+        check_has_wal(store)?;
+        let mut columns = own_columns();
+        match table {
+            None => columns.extend([("table_name".into(), Type::Varchar), ("row".into(), Type::Json)]),
+            Some(table) => {
+                let names = table.names_beside(&columns.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>());
+                columns.extend(names.into_iter().zip(table.fields.iter().map(|field| field.ty.clone())));
+            }
+        }
+        Bound::new(&columns)
+    }
+
+    /// Returns once there is a row or the wait is over. `table` is as it was described. Without `after`, it reads all
+    /// that the log still has.
+    pub fn open(
+        store: &Store,
+        pool: &Arc<Pool>,
+        table: Option<Arc<Table>>,
+        after: Option<u64>,
+        limits: Limits,
+    ) -> Result<Self> {
+        check_has_wal(store)?;
+        let after = after.map_or_else(|| store.log.control().map(|control| control.trimmed), Ok)?;
+        let mut read =
+            Self { table, skipped_to: after, after, end: after, quota: Quota::new(limits), first_page: None };
+        let mut has_waited = false;
+        wait_until(store, limits.wait, || {
+            let (end, had_waited) = (store.log.end_patiently()?, std::mem::replace(&mut has_waited, true));
+            if had_waited && end <= read.after {
+                return Ok(false);
+            }
+            let connection = pool.get()?;
+            if let Some(described) = &read.table {
+                // It is loaded after the end, so it has every column that the entries name.
+                let schema = store.schema(&connection)?;
+                match schema.tables.get(&described.id).filter(|table| have_same_columns(table, described)) {
+                    Some(table) => read.table = Some(table.clone()),
+                    // The next call has the new columns.
+                    None if had_waited => return Ok(true),
+                    None => return Err(columns_changed(described)),
+                }
+            }
+            read.end = end;
+            read.first_page = read.next_page(store, &connection)?;
+            Ok(read.first_page.is_some())
+        })?;
+        Ok(read)
+    }
+
+    pub fn next_page(&mut self, store: &Store, connection: &Connection) -> Result<Option<Batch>> {
+        if let Some(page) = self.first_page.take() {
+            return Ok(Some(page));
+        }
+        while self.after < self.end && !self.quota.is_full {
+            let entries = self.read(store)?;
+            self.after = entries.last().map_or(self.end, |entry| entry.lsn);
+            let mut steps = Vec::new();
+            for entry in &entries {
+                let is_wanted = |step: &&Changes| self.table.as_ref().is_none_or(|table| table.id == step.table.id);
+                let wanted = entry.steps.iter().filter(is_wanted);
+                if self.quota.take(wanted.clone().map(|step| step.len() as u64).sum()) {
+                    steps.extend(wanted.map(|step| (entry.written_at, step)));
+                }
+                if self.quota.taken == 0 {
+                    self.skipped_to = entry.lsn;
+                }
+            }
+            if !steps.is_empty() {
+                return self.page(connection, &steps).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    fn read(&self, store: &Store) -> Result<Vec<Entry>> {
+        let bytes = self.quota.max_rows.saturating_mul(BYTES_A_ROW).clamp(PAGE_BYTES / 128, PAGE_BYTES);
+        let entries = store.log.read(self.after, self.end, bytes);
+        entries.map_err(|cause| if cause.message.contains("trimmed") { trimmed(store, self.after) } else { cause })
+    }
+
+    fn page(&self, connection: &Connection, steps: &[(i64, &Changes)]) -> Result<Batch> {
+        let runs = steps.chunk_by(|(_, one), (_, next)| one.table.layout == next.table.layout);
+        let runs = runs.map(|run| Changes::concat(&run.iter().map(|(_, step)| *step).collect::<Vec<_>>()));
+        let mut runs = runs.collect::<Result<Vec<_>>>()?;
+        let keys: Vec<_> = runs.iter().map(|run| key_ids(&run.table)).collect();
+        if let Some(table) = &self.table {
+            runs = runs.into_iter().map(|run| carry(connection, run, table)).collect::<Result<_>>()?;
+        }
+        let mut times = steps.iter().flat_map(|(time, step)| std::iter::repeat_n(*time, step.len()));
+        let mut heads = Vec::new();
+        for (run, key) in runs.iter().zip(keys) {
+            for row in 0..run.len() {
+                let set = run.table.fields.iter().enumerate().filter(|(position, _)| run.names(row, *position));
+                let set = set.filter(|(_, field)| !key.contains(&field.id)).map(|(_, field)| &field.name);
+                let changed = (run.op(row) == Op::Update).then(|| set.collect::<Vec<_>>());
+                heads.push(row![run.lsns.value(row), run.op(row).name(), times.next(), changed]);
+            }
+        }
+        let mut page = Batch::from_rows(&own_columns(), heads)?;
+        let columns = match self.table {
+            Some(_) => Changes::concat(&runs.iter().collect::<Vec<_>>())?.columns,
+            None => as_json(connection, &runs)?,
+        };
+        columns.into_iter().for_each(|column| page.push("", column));
+        Ok(page)
+    }
+}
+
+fn key_ids(table: &Table) -> Vec<i64> {
+    table.key_fields().map(|field| field.id).collect()
+}
+
+/// Into the table's present columns. A key or a NOT NULL that came later does not undo that the write was made.
+fn carry(connection: &Connection, changes: Changes, table: &Arc<Table>) -> Result<Changes> {
+    if changes.table.layout == table.layout {
+        return Ok(changes);
+    }
+    let lenient = |table: &Table| {
+        let fields = table.fields.iter().map(|field| Field { nullable: true, ..field.clone() }).collect();
+        Arc::new(Table { fields, key: Vec::new(), ..table.clone() }.sealed())
+    };
+    align(connection, Changes { table: lenient(&changes.table), ..changes }, &lenient(table))
+}
+
+/// The columns `table_name` and `row`, with the names that held when each row was written.
+fn as_json(connection: &Connection, runs: &[Changes]) -> Result<Vec<Column>> {
+    let mut by_layout: HashMap<i64, Vec<&Changes>> = HashMap::new();
+    runs.iter().for_each(|run| by_layout.entry(run.table.layout).or_default().push(run));
+    let objects = by_layout
+        .into_iter()
+        .map(|(layout, runs)| Ok((layout, json_rows(connection, &Changes::concat(&runs)?)?.into_iter())));
+    let mut objects = objects.collect::<Result<HashMap<_, _>>>()?;
+    let (mut names, mut rows) = (Vec::new(), Vec::new());
+    for run in runs {
+        names.extend(std::iter::repeat_n(Value::from(run.table.to_string()), run.len()));
+        rows.extend(objects.get_mut(&run.table.layout).into_iter().flatten().take(run.len()).map(Value::from));
+    }
+    Ok(vec![Column::from_values(&Type::Varchar, names)?, Column::from_values(&Type::Json, rows)?])
+}

@@ -1,0 +1,49 @@
+//! Waiting for changes. Readers poll, since Postgres's NOTIFY would make all writers take one lock as they commit.
+
+use crate::error::{Result, bail};
+use crate::store::Store;
+use crate::time::Backoff;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant, SystemTime};
+
+/// The longest pause between two looks.
+pub const IDLE_PAUSE: Duration = Duration::from_millis(40);
+/// A commit reaches the catalog's file before it can be read. It nearly always shows within the first of these.
+const SETTLED: Duration = Duration::from_millis(250);
+const RECHECK: Duration = Duration::from_secs(1);
+
+/// Repeats `look` until it returns true, or `limit` has passed.
+pub(super) fn wait_until(store: &Store, limit: Duration, mut look: impl FnMut() -> Result<bool>) -> Result<()> {
+    let mut backoff = Backoff::new(limit, IDLE_PAUSE);
+    while !look()? && backoff.pause() {
+        if store.is_abandoned.load(Ordering::Relaxed) {
+            bail!(Closed, "it was closed while this call waited");
+        }
+    }
+    Ok(())
+}
+
+/// Spares a file catalog most queries while its files stay as they are. Postgres is cheap to ask.
+pub struct CatalogWatch {
+    stamp: [Option<(u64, SystemTime)>; 2],
+    changed_at: Instant,
+    asked_at: Instant,
+}
+
+impl CatalogWatch {
+    pub fn new() -> Self {
+        Self { stamp: [None; 2], changed_at: Instant::now(), asked_at: Instant::now() }
+    }
+
+    pub fn is_worth_asking(&mut self, store: &Store) -> bool {
+        let stamp = store.lake.file_stamp();
+        if store.lake.catalog.file().is_none() || stamp != self.stamp {
+            (self.stamp, self.changed_at) = (stamp, Instant::now());
+        }
+        let is_worth_it = self.changed_at.elapsed() < SETTLED || self.asked_at.elapsed() > RECHECK;
+        if is_worth_it {
+            self.asked_at = Instant::now();
+        }
+        is_worth_it
+    }
+}

@@ -1,0 +1,52 @@
+//! Which tables each snapshot touched, for those who follow a whole lake.
+
+use super::{Lake, Snapshot};
+use crate::data::Row;
+use crate::error::Result;
+use crate::host::Connection;
+
+pub struct Activity {
+    pub snapshot: Snapshot,
+    /// Microseconds since 1970.
+    pub time: i64,
+    /// Its commit message, if lakefront made it. Otherwise empty.
+    pub our_message: String,
+    /// The ids of the tables whose rows it may have changed.
+    pub written: Vec<i64>,
+    /// The ids of the tables that it altered or dropped.
+    pub altered: Vec<i64>,
+}
+
+impl Lake {
+    /// In order, for the snapshots from `lo` to `hi` that have not expired.
+    pub fn activity(&self, connection: &Connection, lo: i64, hi: i64) -> Result<Vec<Activity>> {
+        let query = format!(
+            "SELECT snapshot_id, schema_version, CAST(snapshot_time AS TIMESTAMPTZ) AS made_at,
+                    coalesce(CASE WHEN author = 'lakefront' THEN commit_message END, '') AS our_message,
+                    coalesce(changes_made, '') AS changes
+             FROM {{ducklake_snapshot}} LEFT JOIN {{ducklake_snapshot_changes}} USING (snapshot_id)
+             WHERE snapshot_id BETWEEN {lo} AND {hi} ORDER BY 1"
+        );
+        let activity = |row: &Row| {
+            let changes: String = row.get(4)?;
+            Ok(Activity {
+                snapshot: Snapshot { id: row.get(0)?, schema_version: row.get(1)? },
+                time: row.get(2)?,
+                our_message: row.get(3)?,
+                written: ids(
+                    &changes,
+                    &["inserted_into_table", "inlined_insert", "deleted_from_table", "inlined_delete"],
+                ),
+                altered: ids(&changes, &["altered_table", "dropped_table"]),
+            })
+        };
+        self.catalog_rows(connection, &query)?.iter().map(activity).collect()
+    }
+}
+
+fn ids(changes: &str, kinds: &[&str]) -> Vec<i64> {
+    // Names are quoted, and may hold anything.
+    let unquoted: String = changes.split('"').step_by(2).collect();
+    let changes = unquoted.split(',').filter_map(|change| change.split_once(':'));
+    changes.filter(|(kind, _)| kinds.contains(kind)).filter_map(|(_, id)| id.parse().ok()).collect()
+}
