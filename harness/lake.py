@@ -77,7 +77,7 @@ class Lake:
         """A new database with the lake open."""
         db = self.connect()
         rows(db, self.open_sql(name, **options))
-        self._cleanup.callback(_close_quietly, db, name)
+        self._cleanup.callback(close_quietly, db, name)
         return db
 
     def stock(self, name: str = "lake", **options: object) -> Connection:
@@ -119,7 +119,7 @@ def _run_in_sqlite(_: Connection, file: Path, sql: str) -> list[Row]:
         return store.execute(sql).fetchall()
 
 
-def _close_quietly(db: Connection, name: str) -> None:
+def close_quietly(db: Connection, name: str) -> None:
     """Stops the worker before its files and database go. The lake may be closed or broken by now."""
     with contextlib.suppress(Exception):
         db.execute("CALL lakefront_close(?)", [name])

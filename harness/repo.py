@@ -11,6 +11,7 @@ import pyarrow.fs
 
 from harness.child import Child
 from harness.engine import Connection, connect, literal
+from harness.lake import close_quietly
 from harness.sql import Row, rows
 from harness.web import DavServer
 
@@ -73,6 +74,8 @@ class Repo:
         return rows(db, self.sql(f"repo_{function}", self.location, *arguments, **options))
 
     def checkout(self, db: Client, path: Path | None = None, **options: object) -> Row:
+        if isinstance(db, Connection):
+            self._cleanup.callback(close_quietly, db, str(options.get("name", "lake")))
         return rows(db, self.sql("checkout", self.location, path or self.work, **options))[0]
 
     def commit(self, db: Client, message: str = "change", lake: str = "lake", **options: object) -> Row:

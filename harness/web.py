@@ -4,6 +4,8 @@ import email.utils
 import functools
 import hashlib
 import http.server
+import ssl
+import subprocess
 import threading
 import urllib.parse
 from collections.abc import Callable
@@ -31,6 +33,19 @@ class StaticServer:
         self._server = _Server((LOOPBACK, 0), functools.partial(self.handler, directory=str(folder)))
         self._server.owner = self
         self.url = f"http://{LOOPBACK}:{self._server.server_port}"
+
+    def use_tls(self, folder: Path) -> Path:
+        """Before the `with` block, makes `url` an https one. Returns the certificate that a client has to trust."""
+        key, certificate = folder / "server.key", folder / "server.crt"
+        request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+        extensions = f"-addext subjectAltName=IP:{LOOPBACK} -addext basicConstraints=CA:FALSE"
+        command = [*request.split(), *extensions.split(), "-keyout", str(key), "-out", str(certificate)]
+        subprocess.run(command, check=True, capture_output=True)
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(certificate, key)
+        self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
+        self.url = self.url.replace("http:", "https:")
+        return certificate
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
@@ -71,7 +86,7 @@ class _DavHandler(StaticHandler):
         if self.command != "HEAD":
             self.wfile.write(content)
 
-    do_GET = do_HEAD = do_PUT = do_DELETE = do_PROPFIND = serve
+    do_GET = do_HEAD = do_PUT = do_MKCOL = do_DELETE = do_PROPFIND = serve
 
     def act(self, owner: "DavServer", path: Path, body: bytes) -> tuple[int, dict[str, str], bytes]:
         content = path.read_bytes() if path.is_file() else None
@@ -80,7 +95,14 @@ class _DavHandler(StaticHandler):
             holds = {"If-Match": self.headers.get("If-Match") == tag, "If-None-Match": tag is None}
             if any(name in self.headers and not holds[name] for name in owner.conditions):
                 return 412, {}, b""
-            path.parent.mkdir(parents=True, exist_ok=True)
+        if self.command in ("PUT", "MKCOL") and not path.parent.is_dir():
+            return 409, {}, b""
+        if self.command == "MKCOL":
+            if path.exists():
+                return 405, {}, b""
+            path.mkdir()
+            return 201, {}, b""
+        if self.command == "PUT":
             path.write_bytes(body)
             return 201, {}, b""
         if self.command == "PROPFIND" and path.is_dir():

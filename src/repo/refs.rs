@@ -105,22 +105,28 @@ impl Repository {
 
     /// Every ref for certain, which only a listing gives.
     pub(super) fn listed_refs(&self) -> Result<Refs> {
-        let Some(names) = listed(&self.storage, "refs")? else {
-            bail!(
-                Invalid,
-                "{} cannot be listed: run this on the folder or bucket behind it, or turn on WebDAV",
-                self.root()
-            );
+        let default = RefKind::Branch.full_name(&self.default_branch()?)?;
+        let has_default = self.storage.head(&default)?.is_some();
+        let list = || {
+            let names: BTreeSet<_> = self.storage.list("refs")?.into_iter().map(|entry| entry.key).collect();
+            if has_default && !names.contains(&default) {
+                bail!(Unavailable, "the listing leaves out {default}");
+            }
+            Ok(names)
         };
-        self.read_refs(names.into_iter().collect())
+        self.read_refs(list().context(|| {
+            format!("{} cannot be listed (for a web server, turn on WebDAV, or use the folder behind it)", self.root())
+        })?)
     }
 
+    /// A web server that cannot list may also answer that there is nothing.
     fn ref_names(&self) -> Result<BTreeSet<String>> {
         let mut names: BTreeSet<_> = listed(&self.storage, "refs")?.into_iter().flatten().collect();
-        if self.storage.medium() == Medium::Http {
-            let summary =
-                self.storage.get(SUMMARY)?.and_then(|object| format::from_json::<Summary>(&object.bytes).ok());
-            names.extend(summary.into_iter().flat_map(|summary| summary.refs.into_keys()));
+        if names.is_empty() && self.storage.medium() == Medium::Http {
+            if let Some(object) = self.storage.get(SUMMARY)? {
+                let summary = format::from_json::<Summary>(&object.bytes);
+                names.extend(summary.context(|| format!("{}{SUMMARY}", self.root()))?.refs.into_keys());
+            }
             names.insert(RefKind::Branch.full_name(&self.default_branch()?)?);
         }
         Ok(names)

@@ -138,6 +138,12 @@ impl Backend for Remote {
         if mode != PutMode::Overwrite && matches!(outcome, Err(object_store::Error::Generic { .. })) {
             outcome = send()?;
         }
+        // Of WebDAV writes that race to make a folder, all but one fail, and that can happen for each folder of the path.
+        for _ in path.parts() {
+            if outcome.as_ref().is_err_and(|cause| cause.to_string().contains("performing MKCOL")) {
+                outcome = send()?;
+            }
+        }
         match outcome {
             Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. })
                 if *condition != Condition::Always =>
@@ -191,7 +197,12 @@ impl From<object_store::Error> for Error {
             | object_store::Error::Unauthenticated { source, .. } => {
                 error!(Invalid, "access was denied: check the credentials in s3 => or token =>. {source}")
             }
-            cause => error!(Unavailable, "{cause}"),
+            cause => {
+                // Why a request could not be sent is told only by the innermost cause.
+                let causes = std::iter::successors(Some(&cause as &dyn std::error::Error), |cause| cause.source());
+                let (text, root) = (cause.to_string(), causes.last().map(ToString::to_string).unwrap_or_default());
+                if text.contains(&root) { error!(Unavailable, "{text}") } else { error!(Unavailable, "{text}: {root}") }
+            }
         }
     }
 }

@@ -100,7 +100,9 @@ def test_a_commit_whose_answers_are_lost_reads_back_who_won(repo):
     db = repo.start()
     rows(db, "INSERT INTO lake.t VALUES (2)")
     # The write is made and the client sees an error, so it tries again and is told that the condition has failed.
-    repo.server.answer = lambda method, path, status: 502 if status == 201 and "/data/" not in path else status
+    repo.server.answer = lambda method, path, status: (
+        502 if (method, status) == ("PUT", 201) and "/data/" not in path else status
+    )
     assert repo.commit(db) == (repo.head(), 2, True)
 
     rows(db, "INSERT INTO lake.t VALUES (3)")

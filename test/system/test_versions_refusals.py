@@ -197,6 +197,25 @@ def test_a_token_goes_to_the_repository_only(repo, tmp_path):
         assert {authorization for *_, authorization in mirror.requests} == {None}
 
 
+def test_https_needs_a_trusted_certificate(repo, tmp_path):
+    server = DavServer(tmp_path / "served")
+    certificate = server.use_tls(tmp_path)
+    with server:
+        repo.location = f"{server.url}/repo"
+        with pytest.raises(duckdb.Error, match="certificate"):
+            repo.call(repo.connect(), "init")
+        assert server.requests == []
+
+        db = repo.child(env={"SSL_CERT_FILE": str(certificate)})
+        rows(db, f"LOAD httpfs; SET GLOBAL ca_cert_file = '{certificate}'")
+        repo.call(db, "init")
+        repo.checkout(db)
+        rows(db, "CREATE TABLE lake.t AS SELECT 1 AS id")
+        repo.commit(db)
+        repo.call(db, "attach", "reader")
+        assert value(db, "FROM reader.t") == 1
+
+
 @pytest.mark.parametrize("medium", ["s3"])
 def test_s3_credentials_come_from_the_call_the_checkout_or_the_environment(repo, s3):
     db = repo.start()
@@ -219,10 +238,18 @@ def test_s3_credentials_come_from_the_call_the_checkout_or_the_environment(repo,
 @pytest.mark.parametrize("medium", ["http"])
 def test_an_upload_reports_progress_and_sends_each_file_once(repo, capfd):
     db = repo.start("CREATE TABLE lake.t (id INTEGER); ALTER TABLE lake.t SET PARTITIONED BY (id)")
+    written = []
+
+    def note(method, path, status):
+        if (method, status) == ("PUT", 201):
+            written.append(path)
+        return status
+
+    repo.server.answer = note
     for _ in range(2):
         rows(db, "INSERT INTO lake.t FROM range(20)")
         repo.commit(db, progress=True)
         lines = capfd.readouterr().err.splitlines()
         assert lines[0].startswith("lakefront: uploaded 0 of 20 files, 0.0 of")
         assert lines[-1].startswith("lakefront: uploaded 20 of 20 files")
-    assert sum(method == "PUT" and "/data/main/" in path for method, path, _ in repo.server.requests) == 40
+    assert sum("/data/main/" in path for path in written) == 40

@@ -152,3 +152,11 @@ def test_a_lost_version_file_stops_retention(repo):
         collect(repo, db)
     with pytest.raises(duckdb.Error, match="nothing was expired"):
         repo.call(db, "expire", keep=1)
+
+
+@pytest.mark.parametrize("medium", ["http"])
+def test_an_empty_listing_is_not_believed(repo):
+    db = repo.start()
+    repo.server.answer = lambda method, path, status: 404 if method == "PROPFIND" else status
+    with pytest.raises(duckdb.Error, match="the listing leaves out refs/heads/main"):
+        collect(repo, db)

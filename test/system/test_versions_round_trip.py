@@ -165,6 +165,9 @@ def test_a_copy_reads_in_another_folder_and_from_a_static_server(repo, tmp_path)
         for function, options in (("gc", {}), ("expire", {"keep": 1})):
             with pytest.raises(duckdb.Error, match="cannot be listed"):
                 repo.call(db, function, **options)
+        (server.folder / "a copy" / "refs.json").write_text('{"refs": {},}')
+        with pytest.raises(duckdb.Error, match=r"refs\.json: it is damaged"):
+            repo.call(db, "refs")
 
 
 def test_the_files_are_as_the_format_says(repo):
