@@ -1,0 +1,75 @@
+"""Checkout and commit in a folder, as the bytes of a lake grow, and as its files do.
+
+Each commit adds one row. The cost is to follow the catalog: the same for 100 times the bytes, and at most tenfold for
+ten times the files. The bounds leave room for noise.
+"""
+
+import contextlib
+import tempfile
+from pathlib import Path
+
+from bench.run import Bench
+from bench.timing import Timings
+from harness import rows, value
+from harness.repo import Repo
+
+FILES_AT_ONCE = 100
+
+
+class Subject:
+    """A repository with one table, and its working catalog."""
+
+    def __init__(self, repo: Repo, files: int, rows_per_file: int) -> None:
+        self.repo, self.row_count = repo, files * rows_per_file
+        self.checkouts, self.commits = Timings(), Timings()
+        self.db = repo.start(
+            "CREATE TABLE lake.t (part INTEGER, a UBIGINT, b UBIGINT); ALTER TABLE lake.t SET PARTITIONED BY (part)"
+        )
+        for first in range(0, files, FILES_AT_ONCE):
+            count = min(FILES_AT_ONCE, files - first)
+            generated = f"SELECT {first} + i % {count}, hash(i), hash(-i) FROM range({count * rows_per_file}) t(i)"
+            rows(self.db, f"INSERT INTO lake.t {generated}")
+        repo.commit(self.db)
+        self.files, size = rows(
+            self.db, "SELECT count(*), sum(data_file_size_bytes) FROM ducklake_list_files('lake', 't')"
+        )[0]
+        self.megabytes = size / 1e6
+
+    def turn(self) -> None:
+        self.checkouts.time(lambda: self.repo.checkout(self.db))
+        rows(self.db, "INSERT INTO lake.t VALUES (0, 0, 0)")
+        self.commits.time(lambda: self.repo.commit(self.db))
+        self.row_count += 1
+
+    def check(self) -> None:
+        self.repo.call(self.db, "attach", "published")
+        assert value(self.db, "SELECT count(*) FROM published.t") == self.row_count
+
+
+def compare(bench: Bench, growth: str, shapes: list[tuple[int, int]], bound: float) -> None:
+    with contextlib.ExitStack() as stack:
+        repos = [stack.enter_context(Repo("folder", Path(tempfile.mkdtemp(dir=bench.folder)))) for _ in shapes]
+        small, large = (Subject(repo, *shape) for repo, shape in zip(repos, shapes, strict=True))
+        for _ in range(bench.size(7, quick=2)):
+            small.turn()
+            large.turn()
+        small.check()
+        large.check()
+    sizes = {
+        "small_files": small.files,
+        "large_files": large.files,
+        "small_mb": small.megabytes,
+        "large_mb": large.megabytes,
+    }
+    for call, sides in {
+        "Checkout": (small.checkouts, large.checkouts),
+        "Commit": (small.commits, large.commits),
+    }.items():
+        before, after = (side.median_ms for side in sides)
+        bench.report(f"{call}, {growth}", after / before, at_most=bound, small_ms=before, large_ms=after, **sizes)
+
+
+def run(bench: Bench) -> None:
+    rows_per_file, files = bench.size(20_000, quick=200), bench.size(1000, quick=20)
+    compare(bench, "100 times the bytes", [(10, rows_per_file), (10, 100 * rows_per_file)], 1.5)
+    compare(bench, "10 times the files", [(files, 1), (10 * files, 1)], 10)
