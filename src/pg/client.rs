@@ -12,12 +12,13 @@ use tokio_postgres::error::Severity;
 use tokio_postgres::types::{ToSql, Type};
 
 /// Our tables swing between empty and large, and a plan that is made for the first must suit the second.
-/// The keepalives free the locks of a machine that has vanished.
+/// The keepalives free the locks of a machine that has vanished. An idle timeout would free those of a frozen process.
 const SETUP: &str = "
     SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off; SET plan_cache_mode = force_generic_plan;
     SET standard_conforming_strings = on; SET default_transaction_isolation = 'read committed';
     SET statement_timeout = '25s'; SET client_min_messages = error;
     SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
+    SELECT set_config(name, '0', false) FROM pg_settings WHERE name IN ('idle_session_timeout', 'lock_timeout');
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
 pub struct Client {

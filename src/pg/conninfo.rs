@@ -14,7 +14,7 @@ use tokio_postgres::config::TargetSessionAttrs;
 
 type Keywords = BTreeMap<String, String>;
 
-const VARIABLES: [(&str, &str); 16] = [
+const VARIABLES: [(&str, &str); 21] = [
     ("host", "PGHOST"),
     ("hostaddr", "PGHOSTADDR"),
     ("port", "PGPORT"),
@@ -31,7 +31,15 @@ const VARIABLES: [(&str, &str); 16] = [
     ("sslrootcert", "PGSSLROOTCERT"),
     ("sslcert", "PGSSLCERT"),
     ("sslkey", "PGSSLKEY"),
+    ("sslcrl", "PGSSLCRL"),
+    ("sslcrldir", "PGSSLCRLDIR"),
+    ("gssencmode", "PGGSSENCMODE"),
+    ("require_auth", "PGREQUIREAUTH"),
+    ("requirepeer", "PGREQUIREPEER"),
 ];
+
+/// Demands that libpq would meet and we cannot. To pass over one would make the connection weaker than was asked.
+const UNMET: [&str; 4] = ["sslcrl", "sslcrldir", "require_auth", "requirepeer"];
 
 /// The keywords that `tokio_postgres` reads as libpq does.
 const PASSED_ON: [&str; 10] = [
@@ -67,6 +75,10 @@ impl Settings {
                 Invalid,
                 "lakefront does not read Postgres service files: spell the connection out in the option wal"
             );
+        }
+        let needs_gss = keywords.get("gssencmode").is_some_and(|mode| mode == "require").then_some("gssencmode");
+        if let Some(keyword) = UNMET.into_iter().find(|keyword| keywords.contains_key(*keyword)).or(needs_gss) {
+            bail!(Invalid, "the WAL's connection cannot honour {keyword}: give the option wal, with {keyword}=''");
         }
         if !keywords.contains_key("host") {
             let host = keywords.get("hostaddr").cloned().unwrap_or_else(|| default_host(keywords.get("port")));
@@ -104,10 +116,14 @@ fn keywords(text: &str) -> Result<Keywords> {
     if keywords.as_ref().is_none_or(|keywords| keywords.contains_key("password")) {
         remember_secret(text);
     }
-    let keywords = keywords.ok_or_else(|| {
+    let mut keywords = keywords.ok_or_else(|| {
         error!(Invalid, "the Postgres connection string is neither 'keyword=value ...' nor a postgresql:// URL")
     })?;
     keywords.get("password").into_iter().for_each(|password| remember_secret(password));
+    // JDBC's spelling, and an old one.
+    if keywords.remove("ssl").as_deref() == Some("true") || keywords.remove("requiressl").as_deref() == Some("1") {
+        keywords.entry("sslmode".into()).or_insert("require".into());
+    }
     Ok(keywords)
 }
 
@@ -136,9 +152,10 @@ fn read_pairs(mut text: &str) -> Option<Keywords> {
 
 /// Not a URL by the web's rules: it may have several hosts, or none.
 fn read_url(text: &str) -> Option<Keywords> {
+    // The login goes first, since a password may hold a question mark.
+    let (login, text) = text.split_once('@').filter(|(login, _)| !login.contains('/')).unwrap_or(("", text));
     let (text, query) = text.split_once('?').unwrap_or((text, ""));
-    let (authority, dbname) = text.split_once('/').unwrap_or((text, ""));
-    let (login, servers) = authority.split_once('@').unwrap_or(("", authority));
+    let (servers, dbname) = text.split_once('/').unwrap_or((text, ""));
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
     let (hosts, ports): (Vec<_>, Vec<_>) = servers
         .split(',')
@@ -196,6 +213,19 @@ mod tests {
         let pairs = keywords(r"host=::1,b port = 1,2 user=me password='p w\'/' dbname=d sslmode=require").unwrap();
         assert_eq!(pairs["password"], "p w'/");
         assert_eq!(keywords("postgresql://me:p%20w'%2F@[::1]:1,b:2/d?sslmode=require").unwrap(), pairs);
+    }
+
+    #[test]
+    fn a_url_is_cut_where_libpq_cuts_it() {
+        let found = keywords("postgresql://me:why?not@h/d?ssl=true&application_name=a@b").unwrap();
+        assert_eq!(found, keywords("user=me password=why?not host=h dbname=d sslmode=require application_name=a@b").unwrap());
+    }
+
+    #[test]
+    fn a_demand_that_cannot_be_met_is_refused() {
+        for text in ["sslcrl=list.pem", "require_auth=scram-sha-256", "gssencmode=require"] {
+            assert!(Settings::parse(text).err().unwrap().message.contains("cannot honour"));
+        }
     }
 
     #[test]

@@ -66,6 +66,18 @@ impl Session {
         self.with_client(run).map_err(Failure::Refused)?
     }
 
+    /// Runs a statement that takes a lock, and returns the generation of the connection that has it, if it was granted.
+    pub fn take_lock(&self, sql: &str, parameters: &[Value]) -> Result<Option<u64>> {
+        let mut is_lost = false;
+        let attempt = |is_lost: &mut bool| {
+            self.with_client(|client| {
+                let rows = client.query(sql, parameters).inspect_err(|_| *is_lost = client.is_lost)?;
+                Ok(rows.iter().any(|row| row.0 == [Value::Bool(true)]).then(|| self.generation()))
+            })
+        };
+        attempt(&mut is_lost).or_else(|cause| if is_lost { attempt(&mut is_lost) } else { Err(cause) })
+    }
+
     /// Runs several statements as one transaction.
     pub fn script(&self, sql: &str) -> Result<()> {
         self.with_client(|client| client.script(sql))

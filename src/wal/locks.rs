@@ -133,16 +133,17 @@ impl Advisory {
     fn try_lock(self: &Arc<Self>, lock: Lock, mode: Mode) -> Result<Option<Held>> {
         let mut exclusive = self.exclusive.lock();
         let (sql, key) = self.call("try_advisory_lock", lock, mode);
-        if exclusive.contains(&lock) || !self.session.value::<bool>(&sql, &key.0)? {
+        if exclusive.contains(&lock) {
             return Ok(None);
         }
+        let Some(generation) = self.session.take_lock(&sql, &key.0)? else { return Ok(None) };
         if mode == Mode::Exclusive {
             exclusive.push(lock);
         } else if lock == Lock::Open {
             let key = advisory_key(&self.namespace, "open");
             self.session.run_on_reconnect(Some(format!("SELECT pg_advisory_lock_shared({key}, 0)")));
         }
-        Ok(Some(Held::Advisory { locks: self.clone(), lock, mode, generation: self.session.generation() }))
+        Ok(Some(Held::Advisory { locks: self.clone(), lock, mode, generation }))
     }
 }
 
