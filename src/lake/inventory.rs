@@ -64,13 +64,13 @@ impl Lake {
     }
 
     /// For each data file that was gone when rows were deleted from it: the table's id, the file's, and how many rows.
-    pub fn stray_deletes(&self, connection: &Connection) -> Result<Vec<Row>> {
+    pub fn stray_deletes(&self, connection: &Connection, with_inlined: &[i64]) -> Result<Vec<Row>> {
         let mut deletes = vec![format!(
             "SELECT table_id, data_file_id, delete_count, begin_snapshot FROM {} WHERE end_snapshot IS NULL",
             self.metadata("ducklake_delete_file")
         )];
         // Inlined deletes are never removed. Those of a snapshot that has expired may well outlive their file.
-        deletes.extend(self.tables_with_inlined_deletes(connection)?.into_iter().map(|id| {
+        deletes.extend(with_inlined.iter().map(|&id| {
             let (inlined, snapshots) = (self.inlined_deletes(id), self.metadata("ducklake_snapshot"));
             format!(
                 "SELECT {id}, file_id, 1, begin_snapshot FROM {inlined}
@@ -86,14 +86,16 @@ impl Lake {
         ))
     }
 
-    pub fn tables_with_inlined_deletes(&self, connection: &Connection) -> Result<Vec<i64>> {
-        let rows = connection.rows(&format!(
-            "SELECT regexp_extract(table_name, '\\d+$')::BIGINT FROM duckdb_tables()
-             WHERE database_name = {} AND schema_name = {} AND regexp_full_match(table_name, 'ducklake_inlined_delete_\\d+')",
-            sql::literal(&self.metadata_catalog),
-            sql::literal(&self.metadata_schema)
-        ))?;
-        rows.iter().map(|row| row.get(0)).collect()
+    /// The catalog does not list them.
+    pub fn tables_with_inlined_deletes(&self, connection: &Connection, schema: &Schema) -> Result<Vec<i64>> {
+        let mut ids = Vec::new();
+        for id in schema.tables.keys() {
+            match connection.execute(&format!("FROM {} LIMIT 0", self.inlined_deletes(*id))) {
+                Err(cause) if cause.message.starts_with("Catalog Error") => {}
+                outcome => ids.push(outcome.map(|()| *id)?),
+            }
+        }
+        Ok(ids)
     }
 
     fn inlined_deletes(&self, table_id: i64) -> String {

@@ -6,7 +6,7 @@ mod repair;
 
 pub use repair::repair;
 
-use crate::data::Table;
+use crate::data::{Row, Table};
 use crate::error::{Kind, Result};
 use crate::host::Connection;
 use crate::lake::{Schema, StoredFile, books};
@@ -55,8 +55,8 @@ pub fn verify(store: &Store, connection: &Connection, access: &Access) -> Result
         problems.push(Problem { kind: "damaged_wal_entry", object, detail, subject: Subject::Entry(lsn) });
     }
     problems.extend(check_watermark(store, connection, &schema)?);
-    problems.extend(stray_deletes(store, connection, &schema)?);
-    let inlined = lake.tables_with_inlined_deletes(connection)?;
+    let inlined = lake.tables_with_inlined_deletes(connection, &schema)?;
+    problems.extend(stray_deletes(&lake.stray_deletes(connection, &inlined)?, &schema)?);
     let may_double = |file: &&StoredFile| file.deletes_from.is_some() && inlined.contains(&file.table.id);
     for file in files.iter().filter(may_double).filter(|file| file.is_plain && is_readable(&file.table)) {
         if let count @ 1.. = lake.count_double_deletes(connection, file)? {
@@ -89,9 +89,9 @@ fn check_watermark(store: &Store, connection: &Connection, schema: &Schema) -> R
     Ok(Some(Problem { kind: "bad_watermark", object, detail, subject: Subject::Beyond(advice) }))
 }
 
-fn stray_deletes(store: &Store, connection: &Connection, schema: &Schema) -> Result<Vec<Problem>> {
+fn stray_deletes(found: &[Row], schema: &Schema) -> Result<Vec<Problem>> {
     let mut problems = Vec::new();
-    for row in store.lake.stray_deletes(connection)? {
+    for row in found {
         let Some(table) = schema.tables.get(&row.get(0)?) else { continue };
         let (file, count): (i64, u64) = (row.get(1)?, row.get(2)?);
         problems.push(Problem {
