@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 import select
 import socket
 import socketserver
@@ -12,7 +13,7 @@ from harness.network import LOOPBACK
 
 @dataclasses.dataclass
 class Trap:
-    """Cuts the first connection that sends `message`, having sent `after`."""
+    """Cuts the first connection that sends a match of the pattern `message`, having sent `after`."""
 
     message: bytes
     after: bytes
@@ -57,6 +58,11 @@ class Proxy(socketserver.ThreadingTCPServer):
         self._trap = Trap(b"LF\x01", b"", delivers)
         return self._trap
 
+    def lose_inlined_read(self) -> Trap:
+        """Of the next rows that DuckLake reads from its catalog."""
+        self._trap = Trap(rb"(?s)COPY \(SELECT .*ducklake_inlined_data_\d", b"", delivers=False)
+        return self._trap
+
     def finish_request(self, request: object, client_address: object) -> None:
         assert isinstance(request, socket.socket)
         self._clients.add(request)
@@ -74,7 +80,7 @@ class Proxy(socketserver.ThreadingTCPServer):
                 return
             if speaker is client and (trap := self._trap):
                 primed = trap if trap.after in data else primed
-                if primed is trap and trap.message in data and self._take(trap):
+                if primed is trap and re.search(trap.message, data) and self._take(trap):
                     try:
                         if trap.delivers:
                             server.sendall(data)

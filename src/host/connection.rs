@@ -84,8 +84,10 @@ impl Connection {
 
     /// Ends the open transaction, if there is one.
     pub fn roll_back(&self) {
-        // The only error is that there is none.
-        let _ = self.execute("ROLLBACK");
+        // After a fatal error DuckLake cannot roll back. It would try again on disconnecting, and abort the process.
+        if self.execute("ROLLBACK").is_err_and(|cause| cause.message.contains("has been invalidated")) {
+            self.handle.leak();
+        }
     }
 
     /// Lets SQL read `batch`, as the table that the result displays as, until the result is dropped.

@@ -3,11 +3,13 @@
 use crate::error::{Error, Result, error};
 use libduckdb_sys as ffi;
 use std::ffi::{CStr, CString, c_char, c_void};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 /// A C API object that is destroyed when this is dropped.
 pub struct Owned<T: Copy> {
     raw: T,
     destroy: unsafe fn(*mut T),
+    is_leaked: AtomicBool,
 }
 
 // SAFETY: DuckDB's objects are not tied to the thread that made them.
@@ -17,7 +19,12 @@ impl<T: Copy> Owned<T> {
     /// # Safety
     /// The caller must own `raw`, and `destroy` must be its destructor.
     pub unsafe fn new(raw: T, destroy: unsafe fn(*mut T)) -> Self {
-        Self { raw, destroy }
+        Self { raw, destroy, is_leaked: AtomicBool::new(false) }
+    }
+
+    /// It will never be destroyed.
+    pub fn leak(&self) {
+        self.is_leaked.store(true, Ordering::Relaxed);
     }
 
     pub fn raw(&self) -> T {
@@ -31,8 +38,10 @@ impl<T: Copy> Owned<T> {
 
 impl<T: Copy> Drop for Owned<T> {
     fn drop(&mut self) {
-        // SAFETY: `new`'s contract, and this is the only call.
-        unsafe { (self.destroy)(&raw mut self.raw) }
+        if !*self.is_leaked.get_mut() {
+            // SAFETY: `new`'s contract, and this is the only call.
+            unsafe { (self.destroy)(&raw mut self.raw) }
+        }
     }
 }
 

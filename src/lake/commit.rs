@@ -6,6 +6,7 @@ use crate::error::{Error, Kind, Result, error};
 use crate::fault;
 use crate::host::{self, Connection};
 use crate::time::{Backoff, WAIT_LIMIT};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 /// What DuckLake and its catalogs say, in lower case, when they have rolled back because of a rival.
@@ -74,6 +75,9 @@ impl Transaction<'_> {
 
     /// DuckLake has deleted the new files by now. They go back unless it is certain that nothing was committed.
     fn recover(&self, connection: &Connection, spares: &[Spare], cause: Error) -> Error {
+        if cause.message.contains("Failed to commit DuckLake transaction") {
+            self.lake.failed_commits.fetch_add(1, Ordering::SeqCst);
+        }
         // What DuckLake does after it has committed can fail in the same words.
         let is_lost =
             |spare: &Spare| self.lake.has_lost(connection, &spare.path, spare.bytes.len() as u64).unwrap_or(true);

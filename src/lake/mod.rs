@@ -33,6 +33,8 @@ use crate::error::{Result, bail};
 use crate::host::Connection;
 use crate::sql;
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 /// An attached DuckLake, whoever attached it.
 #[derive(Clone)]
@@ -50,6 +52,8 @@ pub struct Lake {
     options: BTreeMap<String, String>,
     /// Tells this attachment from a later one of the same name.
     oid: i64,
+    /// DuckLake keeps a connection to the database for each commit that failed, until the lake is detached.
+    pub failed_commits: Arc<AtomicUsize>,
 }
 
 impl Lake {
@@ -81,6 +85,7 @@ impl Lake {
             data_path: data_path.clone(),
             read_only: found.get(3)?,
             oid: found.get(6)?,
+            failed_commits: Arc::default(),
             name,
             catalog,
             path,

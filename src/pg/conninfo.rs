@@ -218,7 +218,10 @@ mod tests {
     #[test]
     fn a_url_is_cut_where_libpq_cuts_it() {
         let found = keywords("postgresql://me:why?not@h/d?ssl=true&application_name=a@b").unwrap();
-        assert_eq!(found, keywords("user=me password=why?not host=h dbname=d sslmode=require application_name=a@b").unwrap());
+        assert_eq!(
+            found,
+            keywords("user=me password=why?not host=h dbname=d sslmode=require application_name=a@b").unwrap()
+        );
     }
 
     #[test]

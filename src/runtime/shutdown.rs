@@ -3,7 +3,7 @@
 
 use super::Database;
 use crate::error::{Kind, Result};
-use crate::host::{self, Pool};
+use crate::host::{self, Connection, Pool};
 use crate::time::poll;
 use parking_lot::Mutex;
 use std::ffi::CStr;
@@ -71,13 +71,25 @@ impl Database {
     fn is_abandoned(&self) -> bool {
         let look = || {
             let connection = self.pool.get()?;
+            let leaked = self.leaked_connections(&connection)?;
             let count = connection.batch("FROM duckdb_connection_count()")?.columns[0].value(0)?;
-            Ok(count == Pool::SIZE.into() && connection.setting(KEEP_ALIVE).as_deref() != Some("true"))
+            Ok(count == (Pool::SIZE + leaked).into()
+                && self.leaked_connections(&connection)? == leaked
+                && connection.setting(KEEP_ALIVE).as_deref() != Some("true"))
         };
         // After a fatal error DuckDB runs no query, and the user can only start over.
         self.released.is_locked()
             || host::guard(look)
                 .unwrap_or_else(|cause| cause.kind == Kind::Closed || cause.message.contains("invalidated"))
+    }
+
+    /// Those that DuckLake holds because a commit of ours failed. Too high a count would close the lakes under a user.
+    fn leaked_connections(&self, connection: &Connection) -> Result<usize> {
+        let leaked = |lake: &Arc<super::OpenLake>| match lake.store.lake.failed_commits.load(Ordering::SeqCst) {
+            0 => Ok(0),
+            count => Ok(if lake.store.lake.is_attached(connection)? { count } else { 0 }),
+        };
+        self.lakes().iter().map(leaked).sum()
     }
 
     /// Returns once it is done, by this thread or another.
@@ -93,7 +105,12 @@ impl Database {
             lake.stop();
             // Nobody is left to hear of an error, and what stays pending waits for the next open.
             host::spawn("close", move || {
-                drop(lake.pool.get().map(|connection| (lake.last_flush(&connection), lake.finish(&connection))))
+                let Ok(connection) = lake.pool.get() else { return };
+                let _ = (lake.last_flush(&connection), lake.finish(&connection));
+                // An adopted lake is still attached, and what DuckLake has leaked would keep the database open.
+                if lake.store.lake.is_attached(&connection).unwrap_or(false) {
+                    let _ = (lake.store.twin.detach(&connection), lake.store.lake.detach(&connection));
+                }
             })
         };
         let threads: Vec<_> = lakes.iter().flat_map(close).collect();

@@ -1,10 +1,13 @@
 """Postgres commits, the reply is lost, and DuckLake deletes the files that its snapshot names."""
 
+import time
+
 import duckdb
 import pytest
 
-from harness import ChildDied, literal, rows, value, wait_until
+from harness import ChildDied, connect, literal, rows, value, wait_until
 from harness.proxy import Proxy
+from harness.wait import PATIENCE
 
 pytestmark = pytest.mark.catalogs("postgres")
 
@@ -159,3 +162,52 @@ def test_a_stock_delete_under_an_open_flush_brings_no_row_back(lake):
     flusher.thaw()
     flusher.result()
     assert rows(stock, "SELECT min(id), count(id) FROM lake.t") == [(30, 70)]
+
+
+@pytest.mark.parametrize("is_hardened", [False, True])
+def test_a_connection_that_ends_as_inlined_rows_are_read(lake, proxy, is_hardened):
+    """DuckLake raises an internal error, after which DuckDB runs nothing more unless it was told otherwise."""
+    host = lake.child(failpoints="flush.after_read=1*return(stop)", disable_database_invalidation=is_hardened)
+    rows(host, lake.open_sql())
+    fill(host)
+    rows(host, UPSERT)
+    host.start(rows, "CALL lakefront_flush('lake')")
+    host.wait_frozen()
+    proxy.lose_inlined_read()
+    host.thaw()
+    with pytest.raises(duckdb.Error, match=r"index 0|invalidated"):
+        host.result()
+    if is_hardened:
+        rows(host, "CALL lakefront_flush('lake')")
+    assert host.exit() == 0
+    assert rows(lake.open(), TOTALS.replace("lake.", "lake_live.")) == [(150, 100)]
+
+
+@pytest.mark.parametrize("adopts", [False, True], ids=["attached", "adopted"])
+def test_a_database_closes_after_a_commit_has_failed(lake, proxy, tmp_path, adopts):
+    host, file = lake.child(lakefront=False), tmp_path / "host.duckdb"
+    setup = f"{lake.attach_sql()}; CALL lakefront_open('lake', flusher => false)" if adopts else lake.open_sql()
+    host.call(_connect, file, setup)
+    proxy.lose_commit()
+    host.start(_fail_a_flush_and_connect_again, file)
+    assert host.result(timeout=PATIENCE) == 1
+
+
+_HOST = []
+
+
+def _connect(_, file, setup):
+    _HOST.append(connect(file))
+    rows(_HOST[0], setup)
+    fill(_HOST[0])
+    rows(_HOST[0], UPSERT)
+
+
+def _fail_a_flush_and_connect_again(_, file):
+    with _HOST.pop() as db:
+        with pytest.raises(duckdb.Error, match="unknown"):
+            rows(db, "CALL lakefront_flush('lake')")
+        # Some turns of the monitor, which must not take the leaked connection for the user's or the other way round.
+        time.sleep(0.5)
+        assert rows(db, TOTALS) == [(150, 100)]
+    return value(connect(file), "SELECT 1")
