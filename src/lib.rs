@@ -7,7 +7,7 @@
 //! | `functions` | The SQL surface. |
 //! | `repo` | Repositories of versions, and working catalogs. |
 //! | `runtime` | The open lakes of a database, their threads, and shutdown. |
-//! | `verify` | Finding and mending damage. |
+//! | `maintain`, `verify` | Compaction, expiry and cleanup; finding and mending damage. |
 //! | `replica` | Native tables that follow the live views. |
 //! | `write`, `live`, `feed` | Rows into an entry; pending entries over the lake; change feeds and consumers. |
 //! | `flush` | Entries into the lake. |
@@ -32,6 +32,7 @@ mod functions;
 mod host;
 mod lake;
 mod live;
+mod maintain;
 mod pending;
 mod pg;
 mod replica;

@@ -97,3 +97,12 @@ impl FromValue for S3Options {
         Self::parse(value)
     }
 }
+
+/// Whether one of DuckDB's secrets covers a path. Without one, a request would go to a server that the user never named.
+pub fn has_secret(connection: &Connection, path: &str) -> Result<bool> {
+    let scopes = "SELECT unnest(scope) AS scope FROM duckdb_secrets()";
+    connection.value(&format!(
+        "SELECT EXISTS (FROM ({scopes}) WHERE scope <> '' AND starts_with({}, scope))",
+        sql::literal(path)
+    ))
+}

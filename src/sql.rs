@@ -19,6 +19,11 @@ pub fn path(parts: &[&str]) -> String {
     parts.iter().map(|part| identifier(part)).collect::<Vec<_>>().join(".")
 }
 
+/// A pattern for DuckDB's `glob` that matches `path` itself.
+pub fn glob(path: &str) -> String {
+    path.replace('[', "[[]").replace('*', "[*]")
+}
+
 /// Joins with commas.
 pub fn list(items: impl IntoIterator<Item = String>) -> String {
     items.into_iter().collect::<Vec<_>>().join(", ")

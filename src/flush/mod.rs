@@ -5,7 +5,7 @@ mod meter;
 mod trim;
 
 pub use meter::Meter;
-pub use trim::trim;
+pub use trim::{trim, trim_point};
 
 use crate::data::Changes;
 use crate::disk::Mode;

@@ -8,15 +8,20 @@ use std::time::Duration;
 
 /// `retention` stands in for the lake's `wal_retention`.
 pub fn trim(store: &Store, connection: &Connection, retention: Option<Duration>) -> Result<()> {
+    let lsn = trim_point(store, connection, retention)?;
+    // Only behind flushes that are whole.
+    store.put_back_lost_files(connection)?;
+    store.log.trim(lsn)
+}
+
+/// The LSN up to which [`trim`] removes entries. Some below the floor are left if a process died while it trimmed.
+pub fn trim_point(store: &Store, connection: &Connection, retention: Option<Duration>) -> Result<u64> {
     let control = store.log.control()?;
-    if control.trimmed < control.flushed {
-        let retention =
-            retention.map_or_else(|| store.settings(connection).map(|settings| settings.wal_retention), Ok)?;
-        let flushed = control.flushed.min(store.position(connection)?.watermark);
-        let needed = store.log.oldest_position(Source::Wal)?.map_or(flushed, |position| position as u64);
-        // Only behind flushes that are whole.
-        store.put_back_lost_files(connection)?;
-        store.log.trim(store.log.trim_point(flushed.min(needed), retention)?)?;
+    if control.trimmed >= control.flushed {
+        return Ok(control.trimmed);
     }
-    Ok(())
+    let retention = retention.map_or_else(|| store.settings(connection).map(|settings| settings.wal_retention), Ok)?;
+    let flushed = control.flushed.min(store.position(connection)?.watermark);
+    let needed = store.log.oldest_position(Source::Wal)?.map_or(flushed, |position| position as u64);
+    store.log.trim_point(flushed.min(needed), retention)
 }

@@ -4,6 +4,7 @@ mod feeds;
 mod help;
 mod lakes;
 mod live;
+mod namespaces;
 mod operations;
 mod replicas;
 mod verify;
@@ -28,6 +29,7 @@ fn public() -> Vec<Function> {
         verify::functions(),
         versions::functions(),
         operations::functions(),
+        namespaces::functions(),
         feeds::functions(),
         replicas::functions(),
         help::functions(),

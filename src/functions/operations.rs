@@ -1,15 +1,65 @@
 //! Files, snapshots, changes and maintenance.
 
-use super::{Function, cast_argument};
+use super::{Function, cast_argument, on_lake};
 use crate::data::{Type, row};
 use crate::error::{Context, Result, bail};
 use crate::host::{Call, Connection, Output, Parameter};
-use crate::lake::{ChangeFeed, Lake, Moment, Schema};
+use crate::lake::{ChangeFeed, Expiry, Lake, Moment, Schema};
 use crate::runtime::Database;
-use crate::sql;
+use crate::store::Store;
+use crate::{maintain, sql};
+
+const FILE_COLUMNS: [[&str; 4]; 2] = [
+    ["data_file", "data_file_size_bytes", "data_file_footer_size", "data_file_encryption_key"],
+    ["delete_file", "delete_file_size_bytes", "delete_file_footer_size", "delete_file_encryption_key"],
+];
 
 pub fn functions() -> Vec<Function> {
     vec![
+        Function::new("lakefront_tables", |database, call| on_lake(database, call, maintain::tables).map(Output::Rows))
+            .about("A row for each table: its key, and how many of its rows are pending, inlined and in files.")
+            .example("FROM lakefront_tables('lake')")
+            .argument("lake", Type::Varchar)
+            .returns(&["schema_name", "table_name"], Type::Varchar)
+            .returns(&["key"], Type::list(Type::Varchar))
+            .returns(&["pending_rows", "inlined_rows", "file_count", "small_file_count", "file_bytes"], Type::BigInt),
+        Function::new("lakefront_flush_inlined_data", flush_inlined_data)
+            .about("Moves pending writes, and then inlined rows and deletes, to Parquet.")
+            .example("CALL lakefront_flush_inlined_data('lake', table_name => 'orders')")
+            .argument("lake", Type::Varchar)
+            .option("table_name", Type::Varchar)
+            .option("schema_name", Type::Varchar)
+            .returns(&["schema_name", "table_name"], Type::Varchar)
+            .returns(&["rows_flushed"], Type::HugeInt),
+        FILE_COLUMNS
+            .into_iter()
+            .fold(Function::new("lakefront_list_files", list_files), |function, [path, size, footer, key]| {
+                function
+                    .returns(&[path], Type::Varchar)
+                    .returns(&[size, footer], Type::UBigInt)
+                    .returns(&[key], Type::Blob)
+            })
+            .returns(&["record_count"], Type::BigInt)
+            .about("A table's Parquet files, now or at a snapshot.")
+            .example("FROM lakefront_list_files('lake', 'orders')")
+            .argument("lake", Type::Varchar)
+            .argument("table", Type::Varchar)
+            .option("schema", Type::Varchar)
+            .option("snapshot_version", Type::BigInt)
+            .option("snapshot_time", Type::TimestampTz),
+        Function::new("lakefront_expire_snapshots", expire_snapshots)
+            .about("Expires snapshots, except those that a consumer or an open flush needs.")
+            .example("CALL lakefront_expire_snapshots('lake', older_than => now() - INTERVAL 7 DAYS)")
+            .argument("lake", Type::Varchar)
+            .option("older_than", Type::TimestampTz)
+            .option("versions", Type::list(Type::BigInt))
+            .option("dry_run", Type::Boolean)
+            .returns(&["snapshot_id"], Type::BigInt)
+            .returns(&["snapshot_time"], Type::TimestampTz)
+            .returns(&["schema_version"], Type::BigInt)
+            .returns(&["changes"], Type::Map(Box::new(Type::Varchar), Box::new(Type::list(Type::Varchar))))
+            .returns(&["author", "commit_message", "commit_extra_info"], Type::Varchar)
+            .returns(&["dry_run"], Type::Boolean),
         Function::new("lakefront_table_changes", table_changes)
             .about("Each change that the snapshots from lo to hi made to a table, exactly once.")
             .example("FROM lakefront_table_changes('lake', 'orders', 3, 7)")
@@ -26,7 +76,80 @@ pub fn functions() -> Vec<Function> {
             .option("after", Type::BigInt)
             .returns(&["lo", "hi"], Type::BigInt)
             .returns(&["expired"], Type::Boolean),
+        Function::new("lakefront_maintain", maintain)
+            .about("Flushes, compacts, expires, deletes unneeded files and trims the WAL. A row for each step.")
+            .example("CALL lakefront_maintain('lake', dry_run => true)")
+            .argument("lake", Type::Varchar)
+            .option("retention", Type::Interval)
+            .option("wal_retention", Type::Interval)
+            .option("grace", Type::Interval)
+            .option("dry_run", Type::Boolean)
+            .returns(&["step"], Type::Varchar)
+            .returns(&["count", "bytes"], Type::BigInt)
+            .returns(&["elapsed"], Type::Interval)
+            .returns(&["note"], Type::Varchar)
+            .returns(&["dry_run"], Type::Boolean),
     ]
+}
+
+/// As [`on_any_lake`], with the lake's store if it is open.
+fn on_any_store<T>(
+    database: &Database,
+    call: &Call,
+    work: impl FnOnce(&Connection, &Lake, Option<&Store>) -> Result<T>,
+) -> Result<T> {
+    match database.find(&call.get::<String>("lake")?) {
+        Some(open) => open.with(|store, connection| work(connection, &store.lake, Some(store))),
+        None => on_any_lake(database, call, |lake, connection| work(connection, lake, None)),
+    }
+}
+
+fn flush_inlined_data(database: &Database, call: &Call) -> Result<Output> {
+    let schema: Option<String> = call.get("schema_name")?;
+    let table = call.get::<Option<String>>("table_name")?.map(|name| table_name(name, schema.clone())).transpose()?;
+    on_any_store(database, call, |connection, lake, store| {
+        maintain::flush_inlined_data(connection, lake, store, schema.as_deref(), table.as_deref()).map(Output::Rows)
+    })
+}
+
+fn list_files(database: &Database, call: &Call) -> Result<Output> {
+    let table = table_name(call.get("table")?, call.get("schema")?)?;
+    let moment = match (call.get::<Option<i64>>("snapshot_version")?, call.get::<Option<i64>>("snapshot_time")?) {
+        (Some(_), Some(_)) => bail!(Invalid, "give snapshot_version or snapshot_time, not both"),
+        (id, time) => id.map(Moment::Id).or(time.map(Moment::Time)),
+    };
+    on_any_lake(database, call, |lake, connection| {
+        let snapshot =
+            moment.map_or_else(|| lake.snapshot(connection), |moment| lake.snapshot_at(connection, moment))?;
+        let schema = Schema::load(connection, lake, &lake.name, snapshot)?;
+        let table = schema.find(&table)?;
+        lake.list_files(connection, table, schema.folder(table), snapshot.id).map(Output::batch)
+    })
+}
+
+fn expire_snapshots(database: &Database, call: &Call) -> Result<Output> {
+    let expiry = match (call.get("older_than")?, call.get::<Option<Vec<u64>>>("versions")?) {
+        (Some(_), Some(_)) => bail!(Invalid, "give older_than or versions, not both"),
+        (Some(time), None) => Expiry::OlderThan(time),
+        (None, Some(ids)) => Expiry::Versions(ids),
+        (None, None) => Expiry::ByOption,
+    };
+    let expired = on_any_store(database, call, |connection, lake, store| {
+        maintain::expire_snapshots(connection, lake, store, &expiry, call.flag("dry_run")?)
+    })?;
+    Ok(Output::Batches(Box::new(expired.into_iter().map(Ok))))
+}
+
+fn maintain(database: &Database, call: &Call) -> Result<Output> {
+    let options = maintain::Options {
+        retention: call.get("retention")?,
+        wal_retention: call.get("wal_retention")?,
+        grace: call.get_or("grace", maintain::Options::default().grace)?,
+        dry_run: call.flag("dry_run")?,
+        is_thorough: true,
+    };
+    let lake = database.get(&call.get::<String>("lake")?)?;
+    lake.with(|_, connection| lake.maintain(connection, options)).map(Output::Rows)
 }
 
 /// Runs `work` on the DuckLake that the argument `lake` names, whoever attached it.

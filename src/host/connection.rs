@@ -50,7 +50,12 @@ impl Connection {
 
     /// For small results. Users' rows go through [`Connection::batch`] or a stream.
     pub fn rows(&self, sql: &str) -> Result<Vec<Row>> {
-        self.run(sql)?.collect()?.rows()
+        self.query(sql)?.rows()
+    }
+
+    /// For a small result of any types.
+    pub fn query(&self, sql: &str) -> Result<Batch> {
+        self.run(sql)?.collect()
     }
 
     /// The first value of a result, or NULL if it has no rows.

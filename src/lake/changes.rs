@@ -188,7 +188,7 @@ impl ChangeFeed {
     /// `TRY` hides the table's statistics, by which DuckDB would pack the cells, and which a rewrite may have narrowed
     /// since. `place` tells the versions of a row apart, and `OFFSET` keeps filters out of the scan.
     fn scan(&self, is_new: bool, start: i64, end: i64, snapshot: &str) -> String {
-        let cells = sql::list((0..self.table.fields.len()).map(|position| format!("c{position}")));
+        let cells = cells(&self.table);
         format!(
             "(SELECT ({snapshot})::BIGINT AS snapshot, rowid AS id, {is_new} AS is_new, TRY(struct_pack({cells})) AS cells,
                      hash(filename, CASE WHEN starts_with(filename, 'ducklake_inlined_data_') THEN {} ELSE file_row_number END)
@@ -234,7 +234,7 @@ impl ChangeFeed {
     /// The columns are renamed, so that none hides `rowid` or another of DuckLake's own.
     fn source(&self, kind: &str, start: i64, end: i64) -> String {
         let names = [&self.attachment, &self.table.schema, &self.table.name].map(|name| sql::literal(name));
-        let cells = sql::list((0..self.table.fields.len()).map(|position| format!("c{position}")));
+        let cells = cells(&self.table);
         format!("ducklake_table_{kind}({}, {start}::BIGINT, {end}::BIGINT) AS scan({cells})", sql::list(names))
     }
 
@@ -242,4 +242,9 @@ impl ChangeFeed {
         let column = |(position, name): (usize, &String)| format!("{prefix}c{position} AS {}", sql::identifier(name));
         sql::list(self.table.names_beside(&FEED_COLUMNS).iter().enumerate().map(column))
     }
+}
+
+/// Names for a table's columns that hide none of DuckLake's own.
+pub(super) fn cells(table: &Table) -> String {
+    sql::list((0..table.fields.len()).map(|position| format!("c{position}")))
 }

@@ -35,7 +35,7 @@ impl<'a> Watch<'a> {
         let pattern = |folder: &&&str| {
             let mut owners = tables.iter().filter(|(path, _)| folder.ends_with(path)).peekable();
             let is_flat = owners.peek().is_some() && owners.all(|(_, is_partitioned)| !is_partitioned);
-            format!("{}{}", escape(folder), if is_flat { "" } else { "**/" })
+            format!("{}{}", sql::glob(folder), if is_flat { "" } else { "**/" })
         };
         let patterns = remote.iter().map(pattern).collect();
         let folders: Vec<_> = folders.iter().filter_map(|folder| disk::local_path(folder)).collect();
@@ -71,7 +71,7 @@ impl<'a> Watch<'a> {
         }
         for path in self.remote_files(connection)? {
             // With the star, a file that is gone again gives no row instead of an error.
-            let content = format!("SELECT content FROM read_blob({})", sql::literal(&format!("{}*", escape(&path))));
+            let content = format!("SELECT content FROM read_blob({})", sql::literal(&format!("{}*", sql::glob(&path))));
             if let Some(mut row) = connection.rows(&content)?.pop() {
                 spares.push(Spare { path, bytes: row.take(0)? });
             }
@@ -105,10 +105,6 @@ fn file_name(path: &str) -> &str {
     path.rsplit(['/', '\\']).next().unwrap_or(path)
 }
 
-fn escape(path: &str) -> String {
-    path.replace('[', "[[]").replace('*', "[*]")
-}
-
 /// The last part of each table's folder, and whether the table has ever been partitioned.
 fn table_folders(connection: &Connection, lake: &Lake) -> Result<Vec<(String, bool)>> {
     let rows = connection.rows(&format!(
@@ -135,7 +131,7 @@ pub fn is_missing(connection: &Connection, path: &str) -> Result<bool> {
     match disk::local_path(path) {
         Some(file) => Ok(!file.try_exists()?),
         None => {
-            let pattern = sql::literal(&format!("{}*", escape(path)));
+            let pattern = sql::literal(&format!("{}*", sql::glob(path)));
             connection.value(&format!("SELECT count(*) = 0 FROM glob({pattern})"))
         }
     }

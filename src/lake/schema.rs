@@ -18,6 +18,7 @@ pub struct Schema {
     pub books: Vec<Arc<Table>>,
     ids: HashMap<(String, String), i64>,
     folders: HashMap<i64, String>,
+    schemas: Vec<String>,
 }
 
 /// The rows of `ducklake_column`, by table and parent.
@@ -36,8 +37,8 @@ impl Schema {
             let path = row.get::<Option<String>>(2)?.unwrap_or_default();
             Ok(if row.get::<Option<bool>>(3)? == Some(false) { path } else { format!("{parent}{path}") })
         };
-        let (lake_id, tables, books, ids, folders) = Default::default();
-        let mut loaded = Self { version: snapshot.schema_version, lake_id, tables, books, ids, folders };
+        let (lake_id, tables, books, ids, folders, schemas) = Default::default();
+        let mut loaded = Self { version: snapshot.schema_version, lake_id, tables, books, ids, folders, schemas };
 
         let mut schemas = HashMap::new();
         for row in current("schema_id, schema_name, path, path_is_relative, schema_uuid::VARCHAR", "ducklake_schema")? {
@@ -45,6 +46,7 @@ impl Schema {
             if name == books::SCHEMA {
                 loaded.lake_id = row.get(4)?;
             }
+            loaded.schemas.push(name.clone());
             schemas.insert(row.get::<i64>(0)?, (name, folder(&lake.data_path, &row)?));
         }
         let mut columns = Columns::new();
@@ -82,6 +84,10 @@ impl Schema {
 
     pub fn get(&self, schema: &str, table: &str) -> Option<&Arc<Table>> {
         self.tables.get(self.ids.get(&(schema.to_ascii_lowercase(), table.to_ascii_lowercase()))?)
+    }
+
+    pub fn has_schema(&self, name: &str) -> bool {
+        self.schemas.iter().any(|known| known.eq_ignore_ascii_case(name))
     }
 
     /// A table by the name that a user gave.

@@ -4,6 +4,7 @@ mod open_lake;
 mod replicas;
 mod shutdown;
 mod status;
+mod upkeep;
 mod worker;
 
 pub use open_lake::OpenLake;

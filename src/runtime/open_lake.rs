@@ -1,6 +1,7 @@
 //! One open lake: its store, its live views and its worker.
 
 use super::replicas::Replicas;
+use super::upkeep::Upkeep;
 use super::worker::Worker;
 use crate::error::{Context, Result};
 use crate::flush::{self, Flushed, Meter};
@@ -18,6 +19,7 @@ pub struct OpenLake {
     pub(super) meter: Meter,
     pub(super) worker: Worker,
     pub(super) replicas: Replicas,
+    pub(super) upkeep: Upkeep,
 }
 
 impl OpenLake {
@@ -28,6 +30,7 @@ impl OpenLake {
             options,
             pool,
             meter: Meter::default(),
+            upkeep: Upkeep::default(),
             worker: Worker::new(),
             replicas: Replicas::default(),
         }
@@ -78,6 +81,8 @@ impl OpenLake {
     pub(super) fn start(self: &Arc<Self>, connection: &Connection) -> Result<()> {
         self.sync_views(connection)?;
         self.meter.refresh(&self.store)?;
+        // Storage may be down while the log takes writes. Maintenance tries again, and reports.
+        let _ = crate::maintain::claim(&self.store, connection);
         self.start_worker()
     }
 

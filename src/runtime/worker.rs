@@ -41,6 +41,8 @@ const FLUSHER: &[Duty] = &[
         period: Duration::from_secs(10),
         run: |lake| flush::trim(&lake.store, &*lake.pool.get()?, None),
     },
+    Duty { name: "compaction", period: Duration::from_secs(5), run: OpenLake::tidy },
+    Duty { name: "maintenance", period: Duration::from_millis(900), run: OpenLake::maintain_if_due },
 ];
 
 pub struct Worker {
@@ -57,6 +59,10 @@ impl Worker {
     pub fn new() -> Self {
         let (is_flusher, watcher, flusher, threads, errors) = Default::default();
         Self { owner: uuid::Uuid::new_v4().to_string(), is_flusher, watcher, flusher, threads, errors }
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.flusher.is_stopped()
     }
 
     pub fn last_error(&self) -> Option<String> {
@@ -140,7 +146,7 @@ impl OpenLake {
         }
     }
 
-    fn flush_if_due(&self) -> Result<()> {
+    pub(super) fn flush_if_due(&self) -> Result<()> {
         if self.meter.is_due(&self.store) {
             self.flush(&*self.pool.get()?)?;
             self.wake_flusher_if_due();

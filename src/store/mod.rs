@@ -5,10 +5,12 @@ mod commit;
 mod open;
 mod options;
 mod settings;
+mod visit;
 
 pub use basis::Checked;
 pub use commit::Commit;
 pub use options::{OpenOptions, Tuning};
+pub use visit::{postgres_log, visit};
 
 use crate::error::{Result, bail};
 use crate::host::Connection;
@@ -60,6 +62,11 @@ impl Store {
             Some(postgres) => self.lake.snapshot_in(postgres),
             None => self.lake.snapshot(connection),
         }
+    }
+
+    /// The connection to a Postgres catalog's database.
+    pub fn postgres(&self) -> Option<&Session> {
+        self.postgres.as_deref()
     }
 
     /// The newest schema.

@@ -11,7 +11,7 @@ use crate::pg::{self, Session};
 use crate::time::WAIT_LIMIT;
 use crate::wal::{Guard, Lock, Locks, Log, PostgresLog, SqliteLog, short_id};
 use parking_lot::Mutex;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -138,7 +138,7 @@ impl<'a> Opening<'a> {
                 bail!(Invalid, "the options namespace and wal are for Postgres catalogs: leave them out for a file")
             }
             Catalog::DuckDb(file) | Catalog::Sqlite(file) => {
-                let folder = disk::beside(file, ".lakefront-locks");
+                let folder = locks_folder(file);
                 if !read_only {
                     disk::create_folder(&folder)?;
                 }
@@ -181,24 +181,12 @@ impl<'a> Opening<'a> {
 
     /// `undo` detaches what is attached by then.
     fn attach_twin(&mut self, lake: &Lake, created: bool, undo: impl Fn(Option<&Twin>)) -> Result<(Twin, Settings)> {
-        let twin = self.check_same_database(lake).and_then(|()| Twin::attach(self.connection, lake));
+        let checked =
+            self.postgres.as_ref().map_or(Ok(()), |postgres| check_same_database(self.connection, postgres, lake));
+        let twin = checked.and_then(|()| Twin::attach(self.connection, lake));
         let twin = twin.inspect_err(|_| undo(None))?;
         let settings = self.open_books(lake, &twin, created).inspect_err(|_| undo(Some(&twin)))?;
         Ok((twin, settings))
-    }
-
-    /// The catalog's string may leave things to a DuckDB secret, which we cannot read.
-    fn check_same_database(&self, lake: &Lake) -> Result<()> {
-        let query = "SELECT current_database() || date_part('epoch', pg_postmaster_start_time())::BIGINT";
-        if let Some(postgres) = &self.postgres
-            && postgres.value::<Value>(query, &[])? != lake.native_value(self.connection, query)?
-        {
-            bail!(
-                Invalid,
-                "the WAL's connection leads to another database than the catalog's: set the option wal right"
-            );
-        }
-        Ok(())
     }
 
     fn open_books(&mut self, lake: &Lake, twin: &Twin, created: bool) -> Result<Settings> {
@@ -234,7 +222,7 @@ impl<'a> Opening<'a> {
 
     /// The file is named after its lake, so one that a deleted lake left is never even opened.
     fn file_log(&mut self, catalog: &Path, lake_id: &str) -> Result<Option<Log>> {
-        let file = disk::beside(catalog, &format!(".lakefront-{}.sqlite", short_id(lake_id)));
+        let file = log_file(catalog, lake_id);
         if self.read_only && !file.exists() {
             return Ok(None);
         }
@@ -262,4 +250,21 @@ impl<'a> Opening<'a> {
             self.exclude_creators()?;
         }
     }
+}
+
+pub(super) fn locks_folder(catalog: &Path) -> PathBuf {
+    disk::beside(catalog, ".lakefront-locks")
+}
+
+pub(super) fn log_file(catalog: &Path, lake_id: &str) -> PathBuf {
+    disk::beside(catalog, &format!(".lakefront-{}.sqlite", short_id(lake_id)))
+}
+
+/// The catalog's string may leave things to a DuckDB secret, which we cannot read.
+pub(super) fn check_same_database(connection: &Connection, postgres: &Session, lake: &Lake) -> Result<()> {
+    let query = "SELECT current_database() || date_part('epoch', pg_postmaster_start_time())::BIGINT";
+    if postgres.value::<Value>(query, &[])? != lake.native_value(connection, query)? {
+        bail!(Invalid, "the WAL's connection leads to another database than the catalog's: set the option wal right");
+    }
+    Ok(())
 }

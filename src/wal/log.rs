@@ -121,6 +121,16 @@ impl Log {
         self.run("UPDATE {p}control SET flushed = $1, last_flush_at = {now} WHERE flushed < $1", row![watermark])
     }
 
+    pub fn note_maintenance(&self) -> Result<()> {
+        self.run("UPDATE {p}control SET last_maintained_at = {now}", row![])
+    }
+
+    /// How many entries there are up to `lsn`, and their bytes.
+    pub fn size_up_to(&self, lsn: u64) -> Result<(u64, u64)> {
+        let sql = "SELECT count(*), CAST(coalesce(sum(size), 0) AS BIGINT) FROM {p}wal WHERE lsn <= $1";
+        self.backend.slow_query(sql, &row![lsn].0)?.first().map_or(Ok((0, 0)), |row| Ok((row.get(0)?, row.get(1)?)))
+    }
+
     /// Brings `known` up to date. Between flushes only the new entries are counted.
     pub fn backlog(&self, known: &Backlog) -> Result<Backlog> {
         let sql = "

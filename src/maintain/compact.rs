@@ -1,0 +1,235 @@
+//! Merges small files, and rewrites those with many deleted rows, in commits of bounded size.
+
+use super::plan::{BATCH_BYTES, CROWD, MANY_DELETED, Policy, SMALL_BYTES, Zeal, is_dead};
+use super::{Done, Run};
+use crate::data::Table;
+use crate::error::{Context, Kind, Result};
+use crate::lake::compaction::{self, Merge};
+use crate::lake::{DataFile, Lake, REWRITE};
+use crate::store::{Commit, Position};
+use crate::wal::{Guard, Lock};
+use std::ops::Range;
+use std::time::Duration;
+
+/// How often rivals may get ahead of a table's compaction before it is left for the next time.
+const ATTEMPTS: u32 = 8;
+/// Longer than the pauses of whoever waits for the commit lock.
+const TURN: Duration = Duration::from_millis(25);
+
+/// Plans and commits one batch, and counts it. Returns false if there was none.
+type Round<'a> = fn(&Compaction<'a>, &mut Done) -> Result<bool>;
+
+struct Compaction<'a> {
+    run: &'a Run<'a>,
+    table_id: i64,
+    policy: Policy,
+    target_bytes: u64,
+}
+
+/// A table's files at one snapshot, under the commit lock unless nothing will be changed.
+struct Survey {
+    position: Position,
+    table: std::sync::Arc<Table>,
+    files: Vec<DataFile>,
+    lock: Option<Guard>,
+}
+
+pub(super) fn merge_step(run: &Run) -> Result<Done> {
+    each_table(run, if run.options.is_thorough { Zeal::Thorough } else { Zeal::Tiered }, &[Compaction::merge])
+}
+
+pub(super) fn rewrite_step(run: &Run) -> Result<Done> {
+    each_table(run, Zeal::Tiered, &[Compaction::rewrite_wasteful])
+}
+
+/// Compacts only what has begun to slow reads.
+pub fn compact_crowded(run: &Run) -> Result<()> {
+    each_table(run, Zeal::Crowded, &[Compaction::merge, Compaction::rewrite_wasteful]).map(drop)
+}
+
+/// The size below which a table's files count as small, and the size that merges aim for.
+pub(super) fn sizes(lake: &Lake, connection: &crate::host::Connection, table_id: i64) -> Result<(u64, u64)> {
+    let stored = lake.table_option(connection, table_id, "target_file_size")?.and_then(|bytes| bytes.parse().ok());
+    let target = stored.unwrap_or(BATCH_BYTES).min(BATCH_BYTES);
+    Ok((SMALL_BYTES.min(target / 2), target))
+}
+
+/// A table that fails does not keep the others from their turn.
+fn each_table<'a>(run: &'a Run<'a>, zeal: Zeal, rounds: &[Round<'a>]) -> Result<Done> {
+    let Run { store, connection, .. } = *run;
+    if !run.options.dry_run && !store.lake.unfinished_merges(connection)?.is_empty() {
+        let _lock = store.locks.wait_for(Lock::Commit)?;
+        store.lake.finish_merges(connection)?;
+    }
+    let totals = store.lake.file_totals(connection, SMALL_BYTES)?;
+    let (files, deleted) = if zeal == Zeal::Crowded { (CROWD as u64, MANY_DELETED) } else { (2, 1) };
+    let (mut done, mut outcome) = (Done::default(), Ok(()));
+    for table in store.schema(connection)?.tables.values() {
+        if !totals.get(&table.id).is_some_and(|totals| totals.small_count >= files || totals.most_deleted >= deleted) {
+            continue;
+        }
+        if store.lake.table_option(connection, table.id, "auto_compact")?.is_some_and(|is_on| is_on != "true") {
+            done.notes.push(format!("{table} skipped: its option auto_compact is off"));
+            continue;
+        }
+        let (small_bytes, target_bytes) = sizes(&store.lake, connection, table.id)?;
+        for round in rounds {
+            let policy = Policy { zeal, small_bytes, batch_bytes: BATCH_BYTES };
+            let compaction = Compaction { run, table_id: table.id, policy, target_bytes };
+            match compaction.repeat(*round, table, &mut done).context(|| format!("table {table}")) {
+                Err(cause) if cause.kind == Kind::Closed => return Err(cause),
+                result => outcome = outcome.and(result),
+            }
+        }
+    }
+    outcome.map(|()| done)
+}
+
+impl<'a> Compaction<'a> {
+    fn repeat(mut self, round: Round<'a>, table: &Table, done: &mut Done) -> Result<()> {
+        // Writers may add files as fast as these are compacted.
+        let most_rounds = self.survey(false)?.map_or(0, |survey| survey.files.len()) + ATTEMPTS as usize;
+        let mut conflicts = 0;
+        for _ in 0..most_rounds {
+            match round(&self, done) {
+                Ok(true) => conflicts = 0,
+                Err(cause) if cause.kind == Kind::Conflict && conflicts < ATTEMPTS => {
+                    // A smaller batch is more likely to fit between two of the rivals' commits.
+                    self.policy.batch_bytes /= 2;
+                    conflicts += 1;
+                }
+                Err(cause) if cause.kind == Kind::Conflict => {
+                    done.notes.push(format!("{table} left for next time: other writers kept committing first"));
+                    break;
+                }
+                outcome => return outcome.map(drop),
+            }
+            self.give_way()?;
+        }
+        Ok(())
+    }
+
+    fn give_way(&self) -> Result<()> {
+        std::thread::sleep(TURN);
+        self.run.breathe()
+    }
+
+    /// `None` if the table has been dropped.
+    fn survey(&self, locked: bool) -> Result<Option<Survey>> {
+        let Run { store, connection, .. } = *self.run;
+        let lock = locked.then(|| self.lock()).transpose()?;
+        let position = store.position(connection)?;
+        let Some(table) = position.schema.tables.get(&self.table_id).cloned() else { return Ok(None) };
+        let files = store.lake.files_to_compact(connection, &position.schema, &table, self.policy.small_bytes)?;
+        Ok(Some(Survey { position, table, files, lock }))
+    }
+
+    fn lock(&self) -> Result<Guard> {
+        let lock = self.run.store.locks.wait_for(Lock::Commit)?;
+        self.run.check_not_paused()?;
+        self.run.store.twin.follow_options(self.run.connection, &self.run.store.lake)?;
+        Ok(lock)
+    }
+
+    /// Surveys the table under the lock, if a first look without it finds files that `select` wants. A dry run counts them.
+    fn begin(&self, done: &mut Done, select: impl Fn(&[DataFile]) -> Vec<&DataFile>) -> Result<Option<Survey>> {
+        let files = self.survey(false)?.map(|survey| survey.files).unwrap_or_default();
+        let wanted = select(&files);
+        if self.run.options.dry_run {
+            count(done, wanted.iter().copied());
+        }
+        if wanted.is_empty() || self.run.options.dry_run { Ok(None) } else { self.survey(true) }
+    }
+
+    /// DuckLake's merge where it is safe, since it is the cheaper one. Else a rewrite.
+    fn merge(&self, done: &mut Done) -> Result<bool> {
+        let policy = self.policy;
+        let Some(survey) = self.begin(done, |files| policy.groups(files, |file| &file.partition).concat())? else {
+            return Ok(false);
+        };
+        let clean = || survey.files.iter().filter(|file| file.deleted == 0);
+        let groups = policy.groups(clean(), |file| (&file.partition, file.layout));
+        let batch = policy.batch(&groups, 2);
+        if let Some(largest) = batch.iter().map(|file| file.bytes).max() {
+            let taken: Vec<_> = clean().filter(|file| file.bytes <= largest).collect();
+            if !compaction::merge_renumbers(self.run.connection, &self.run.store.twin.name, &survey.table, &taken)? {
+                let partitions: std::collections::HashSet<_> = batch.iter().map(|file| &file.partition).collect();
+                let total: u64 = batch.iter().map(|file| file.bytes).sum();
+                let target_bytes = self.target_bytes.min(total).max(largest + 1);
+                let merge = Merge { below_bytes: largest + 1, target_bytes, most_outputs: partitions.len() as u64 };
+                if self.commit_merge(&survey, merge, done)? {
+                    return Ok(true);
+                }
+            }
+        }
+        let batch = policy.batch(&policy.groups(&survey.files, |file| &file.partition), 2);
+        self.rewrite(survey, &batch, done)
+    }
+
+    fn commit_merge(&self, survey: &Survey, merge: Merge, done: &mut Done) -> Result<bool> {
+        let Run { store, connection, .. } = *self.run;
+        let (Survey { position, table, lock, .. }, attachment) = (survey, &store.twin.name);
+        let commit = Commit { attachment, message: "merge files", position, tables: &[table], lock: lock.as_ref() };
+        let merged = store.lake.guard_merge(connection, table.id, merge, || {
+            store.compact(connection, commit, || {
+                let merged = merge.run(connection, attachment, table)?;
+                store.lake.check_no_new_files(connection, table.id, position.snapshot.id).map(|()| merged)
+            })
+        })?;
+        let left = self.survey(false)?.map(|survey| survey.files).unwrap_or_default();
+        let left: std::collections::HashSet<_> = left.iter().map(|file| &file.path).collect();
+        count(done, survey.files.iter().filter(|file| merged > 0 && !left.contains(&file.path)));
+        Ok(merged > 0)
+    }
+
+    fn rewrite_wasteful(&self, done: &mut Done) -> Result<bool> {
+        let policy = self.policy;
+        let is_wanted = |file: &&DataFile| policy.is_wasteful(file) || is_dead(file);
+        let Some(survey) = self.begin(done, |files| files.iter().filter(is_wanted).collect())? else {
+            return Ok(false);
+        };
+        if survey.files.iter().any(is_dead) {
+            self.run.store.lake.end_dead_files(self.run.connection, self.table_id)?;
+            count(done, survey.files.iter().filter(|file| is_dead(file)));
+        }
+        let each: Vec<_> = survey.files.iter().filter(|file| policy.is_wasteful(file)).map(|file| vec![file]).collect();
+        let batch = policy.batch(&each, 1);
+        self.rewrite(survey, &batch, done)
+    }
+
+    fn rewrite(&self, mut survey: Survey, batch: &[DataFile], done: &mut Done) -> Result<bool> {
+        if batch.is_empty() {
+            return Ok(false);
+        }
+        if !compaction::can_rewrite(&survey.table) {
+            done.notes.push(format!("{} skipped: its columns hide both rowid and filename", survey.table));
+            return Ok(false);
+        }
+        let mut rows = 0;
+        for (number, slice) in self.policy.slices(batch).into_iter().enumerate() {
+            if number > 0 {
+                survey.lock = None;
+                self.give_way()?;
+                let Some(next) = self.survey(true)? else { return Ok(false) };
+                survey = next;
+            }
+            rows += self.commit_rewrite(&survey, batch, slice)?;
+        }
+        count(done, batch.iter().filter(|_| rows > 0));
+        Ok(rows > 0)
+    }
+
+    fn commit_rewrite(&self, survey: &Survey, batch: &[DataFile], slice: Range<u64>) -> Result<u64> {
+        let Run { store, connection, .. } = *self.run;
+        let (Survey { position, table, lock, .. }, attachment) = (survey, &store.twin.name);
+        let commit = Commit { attachment, message: REWRITE, position, tables: &[table], lock: lock.as_ref() };
+        store.commit(connection, commit, || compaction::rewrite(connection, attachment, table, batch, slice))
+    }
+}
+
+fn count<'a>(done: &mut Done, files: impl Iterator<Item = &'a DataFile>) {
+    for file in files {
+        done.count += 1;
+        done.bytes += file.bytes;
+    }
+}

@@ -1,0 +1,96 @@
+//! Moves inlined rows and deletes to Parquet, a table at a time. lakefront's own tables stay inlined.
+
+use super::{Done, Run};
+use crate::data::{Row, Table, row};
+use crate::error::{Context, Kind, Result, bail};
+use crate::flush;
+use crate::host::Connection;
+use crate::lake::compaction::unrivalled;
+use crate::lake::{Lake, Rivals, Schema, Transaction, flush_inlined, retry_conflicts};
+use crate::store::{Commit, Store};
+use crate::wal::Lock;
+
+const MESSAGE: &str = "flush_inlined data";
+
+pub(super) fn step(run: &Run) -> Result<Done> {
+    let Run { store, connection, .. } = *run;
+    let (mut done, mut outcome) = (Done::default(), Ok(()));
+    for table in store.schema(connection)?.tables.values() {
+        let inlined = store.lake.inlined(connection, table.id)?;
+        if run.options.dry_run || inlined.is_empty() {
+            done.count += inlined.rows;
+            continue;
+        }
+        match flush_table(connection, &store.lake, Some(store), table) {
+            Ok(rows) => done.count += rows,
+            Err(cause) if cause.kind == Kind::Conflict => {
+                done.notes.push(format!("{table} left for next time: other writers kept committing first"));
+            }
+            Err(cause) => outcome = outcome.and(Err(cause)),
+        }
+        run.breathe()?;
+    }
+    outcome.map(|()| done)
+}
+
+/// `schema_name, table_name, rows_flushed` for each table that had inlined rows. `store` is the lake's, if it is open.
+pub fn flush_inlined_data(
+    connection: &Connection,
+    lake: &Lake,
+    store: Option<&Store>,
+    schema_name: Option<&str>,
+    table_name: Option<&str>,
+) -> Result<Vec<Row>> {
+    if lake.read_only || store.is_some_and(|store| store.read_only) {
+        bail!(Invalid, "it is read-only: open or attach it for writing");
+    }
+    let schema = Schema::load(connection, lake, &lake.name, lake.snapshot(connection)?)?;
+    let tables = match (table_name, schema_name) {
+        (Some(name), _) => vec![schema.find(name)?],
+        (None, Some(name)) if !schema.has_schema(name) => bail!(Invalid, "there is no schema {name}"),
+        _ => schema
+            .tables
+            .values()
+            .filter(|table| schema_name.is_none_or(|name| table.schema.eq_ignore_ascii_case(name)))
+            .collect(),
+    };
+    store.map(|store| flush::flush(store, connection)).transpose()?;
+    let mut rows = Vec::new();
+    for table in tables {
+        if !lake.inlined(connection, table.id)?.is_empty() {
+            let flushed = flush_table(connection, lake, store, table)?;
+            rows.extend((flushed > 0).then(|| row![&table.schema, &table.name, flushed]));
+        }
+    }
+    Ok(rows)
+}
+
+fn flush_table(connection: &Connection, lake: &Lake, store: Option<&Store>, table: &Table) -> Result<u64> {
+    let attempt = || {
+        let lock = store.map(|store| store.locks.wait_for(Lock::Commit)).transpose()?;
+        store.map_or(Ok(()), super::check_not_paused)?;
+        lake.prepare_inlined_flush(connection, table.id)?;
+        let commit = || match store {
+            Some(store) => {
+                store.twin.follow_options(connection, lake)?;
+                let (attachment, position) = (&store.twin.name, &store.position(connection)?);
+                let Some(table) = position.schema.tables.get(&table.id) else { return Ok(0) };
+                let commit = Commit { attachment, message: MESSAGE, position, tables: &[table], lock: lock.as_ref() };
+                store.commit(connection, commit, || flush_inlined(connection, attachment, table))
+            }
+            None => commit_unopened(connection, lake, table),
+        };
+        // If DuckLake repeats this commit, the inlined deletes stay beside their copies, and deleted rows come back.
+        let has_deletes = lake.inlined(connection, table.id)?.deletes.is_some();
+        let rows = if has_deletes { unrivalled(connection, commit) } else { commit() }?;
+        lake.retire_empty_stores(connection).map(|()| rows)
+    };
+    retry_conflicts(attempt).context(|| format!("table {table}"))
+}
+
+fn commit_unopened(connection: &Connection, lake: &Lake, table: &Table) -> Result<u64> {
+    let schema = Schema::load(connection, lake, &lake.name, lake.snapshot(connection)?)?;
+    let (attachment, folders) = (&lake.name, vec![schema.folder(table)]);
+    let transaction = Transaction { lake, attachment, message: MESSAGE, folders, compacts: false };
+    transaction.run(connection, || flush_inlined(connection, attachment, table), |_| Ok(Rivals::Checked))
+}

@@ -1,0 +1,116 @@
+//! Whether a lake has its data path to itself.
+//!
+//! Lakes with catalogs of their own cannot see each other, so each leaves a marker file in its data path.
+
+use super::Run;
+use crate::error::Result;
+use crate::host::Connection;
+use crate::lake::{Lake, Namespace, Schema};
+use crate::pg::Session;
+use crate::store::Store;
+use crate::{disk, sql};
+use xxhash_rust::xxh3::xxh3_64;
+
+const MARKER: &str = ".lakefront-lake-";
+const MARKER_TEXT: &str =
+    "lakefront marker 1: a lake keeps its files in this folder. Remove this file once that lake is gone.";
+
+/// The name of a lake's marker. A copy of a catalog is another lake, although it has the same id.
+pub(super) fn marker_of(lake: &Lake, schema: &Schema, postgres: Option<&Session>) -> Result<String> {
+    let place = match postgres {
+        Some(postgres) => postgres.value("SELECT current_database()::TEXT", &[])?,
+        None => lake.catalog.file().map(|file| file.display().to_string()).unwrap_or_default(),
+    };
+    let identity = format!("{} {place} {}", schema.lake_id.as_deref().unwrap_or_default(), lake.metadata_schema);
+    Ok(format!("{MARKER}{:016x}", xxh3_64(identity.as_bytes())))
+}
+
+fn marker(store: &Store, connection: &Connection) -> Result<String> {
+    marker_of(&store.lake, &*store.schema(connection)?, store.postgres())
+}
+
+/// Leaves the lake's marker in its data path, unless that is remote and DuckDB has no keys to it yet.
+pub fn claim(store: &Store, connection: &Connection) -> Result<()> {
+    if store.read_only || store.lake.is_working_catalog() {
+        return Ok(());
+    }
+    let path = format!("{}{}", store.lake.data_path, marker(store, connection)?);
+    match disk::local_path(&path) {
+        Some(file) if !file.exists() => {
+            file.parent().map_or(Ok(()), disk::create_folder)?;
+            std::fs::write(file, MARKER_TEXT)?;
+            file.parent().map_or(Ok(()), disk::sync_path)
+        }
+        None if crate::s3::has_secret(connection, &path)? => {
+            let (text, path) = (sql::literal(MARKER_TEXT), sql::literal(&path));
+            connection.execute(&format!("COPY (SELECT {text}) TO {path} (FORMAT csv, HEADER false)"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Why the data path may not be this lake's alone.
+pub(super) fn doubt(run: &Run) -> Result<Option<String>> {
+    let Run { store, connection, .. } = *run;
+    let lake = &store.lake;
+    if lake.data_path.contains(['*', '?', '[']) {
+        return Ok(Some("DuckLake would read the data path as a pattern, which other lakes' paths may match".into()));
+    }
+    let home = canonical(&lake.data_path)?;
+    let overlaps = |path: &str| canonical(path).map(|path| path.starts_with(&home) || home.starts_with(&path));
+    for (namespace, is_readable) in store.postgres().map_or(Ok(Vec::new()), Namespace::all)? {
+        if namespace.name != lake.metadata_schema
+            && is_readable
+            && let Some(path) = namespace.data_path()?
+            && overlaps(&path)?
+        {
+            return Ok(Some(format!("another lake shares the data path: namespace {} uses {path}", namespace.name)));
+        }
+    }
+    for other in Lake::all(connection)? {
+        if !other.is_same(lake) && overlaps(&other.data_path)? {
+            return Ok(Some(format!("another lake shares the data path: {} uses {}", other.name, other.data_path)));
+        }
+    }
+    if !run.options.dry_run {
+        claim(store, connection)?;
+    }
+    foreign_marker(run, &home)
+}
+
+fn foreign_marker(run: &Run, home: &str) -> Result<Option<String>> {
+    let own = format!("{home}{}", marker(run.store, run.connection)?);
+    let root = home.find("://").map_or(0, |scheme| scheme + 3);
+    let above = home.match_indices('/').map(|(end, _)| &home[..=end]).filter(|folder| folder.len() > root);
+    for folder in above {
+        let prefix = format!("{folder}{MARKER}");
+        if disk::local_path(folder).is_none() {
+            // The lake's own secret ends at its data path.
+            run.s3.map_or(Ok(()), |s3| s3.create_secret(run.connection, &prefix))?;
+            if !crate::s3::has_secret(run.connection, &prefix)? {
+                return Ok(Some(format!("no secret covers {folder}, so another lake there cannot be ruled out")));
+            }
+        }
+        let pattern = format!("{}{}{MARKER}*", sql::glob(folder), if folder == home { "**/" } else { "" });
+        let query =
+            format!("SELECT min(file) FROM glob({}) WHERE file <> {}", sql::literal(&pattern), sql::literal(&own));
+        match run.connection.value::<Option<String>>(&query) {
+            Ok(None) => {}
+            Ok(Some(file)) => {
+                return Ok(Some(format!("another lake shares the data path: if that lake is gone, remove {file}")));
+            }
+            Err(cause) if folder == home => return Err(cause),
+            Err(_) => return Ok(Some(format!("{folder} cannot be listed, so another lake there cannot be ruled out"))),
+        }
+    }
+    Ok(None)
+}
+
+/// One spelling for each folder, ending in `/`.
+fn canonical(path: &str) -> Result<String> {
+    let path = match disk::local_path(path) {
+        Some(folder) => disk::resolve(folder)?.display().to_string(),
+        None => ["s3a://", "s3n://"].iter().fold(path.to_owned(), |path, alias| path.replacen(alias, "s3://", 1)),
+    };
+    Ok(format!("{}/", path.trim_end_matches('/')))
+}
