@@ -1,6 +1,6 @@
 //! Which tables each snapshot touched, for those who follow a whole lake.
 
-use super::{Lake, Snapshot};
+use super::{Lake, REWRITE, Snapshot};
 use crate::data::Row;
 use crate::error::Result;
 use crate::host::Connection;
@@ -23,7 +23,8 @@ impl Lake {
         let query = format!(
             "SELECT snapshot_id, schema_version, CAST(snapshot_time AS TIMESTAMPTZ) AS made_at,
                     coalesce(CASE WHEN author = 'lakefront' THEN commit_message END, '') AS our_message,
-                    coalesce(changes_made, '') AS changes
+                    coalesce(CASE WHEN author = 'lakefront' AND commit_message = '{REWRITE}' THEN '' ELSE changes_made END, '')
+                    AS changes
              FROM {{ducklake_snapshot}} LEFT JOIN {{ducklake_snapshot_changes}} USING (snapshot_id)
              WHERE snapshot_id BETWEEN {lo} AND {hi} ORDER BY 1"
         );

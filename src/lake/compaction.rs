@@ -80,6 +80,16 @@ impl Lake {
         self.catalog_rows(connection, &query)?.iter().map(|row| row.get(0)).collect()
     }
 
+    /// Whether a merge would sort files that have older columns than the table, on which DuckLake trips.
+    pub fn sorts_old_layouts(&self, connection: &Connection, table_id: i64, files: &[&DataFile]) -> Result<bool> {
+        let oldest = files.iter().map(|file| file.layout).min().unwrap_or(i64::MAX);
+        let query = format!(
+            "SELECT EXISTS (SELECT 1 FROM {{ducklake_sort_info}} WHERE table_id = {table_id} AND end_snapshot IS NULL)
+                AND (SELECT count(*) FROM {{ducklake_schema_versions}} WHERE table_id = {table_id}) > {oldest} AS trips"
+        );
+        self.catalog_value(connection, &query)
+    }
+
     /// Fails with a conflict if a snapshot after `planned_at` has given the table a file.
     pub fn check_no_new_files(&self, connection: &Connection, table_id: i64, planned_at: i64) -> Result<()> {
         let query = format!(

@@ -115,11 +115,12 @@ impl Lake {
     /// Deletes the inlined rows that no snapshot from `oldest` on sees, of one table or of all, if a store has at least
     /// `at_least` of them. DuckLake never does. Returns their number.
     pub fn purge_inlined(&self, connection: &Connection, purge: Purge) -> Result<u64> {
-        let Purge { table_id, oldest, at_least, dry_run } = purge;
+        let Purge { table_id, oldest, below_lsn, at_least, dry_run } = purge;
+        let also = below_lsn.map(|lsn| format!(" AND lsn < {lsn}")).unwrap_or_default();
         let filter = table_id.map_or("true".into(), |id| format!("table_id = {id}"));
         let mut total = 0;
         for store in self.inlined_stores(connection, &filter)? {
-            let dead = format!("FROM {{{store}}} WHERE end_snapshot <= {oldest}");
+            let dead = format!("FROM {{{store}}} WHERE end_snapshot <= {oldest}{also}");
             let count: u64 = self.catalog_value(connection, &format!("SELECT count(*) {dead}"))?;
             if count >= at_least.max(1) {
                 total += count;
@@ -137,6 +138,8 @@ impl Lake {
 pub struct Purge {
     pub table_id: Option<i64>,
     pub oldest: i64,
+    /// For the watermark: only the rows whose LSN is lower.
+    pub below_lsn: Option<u64>,
     pub at_least: u64,
     pub dry_run: bool,
 }

@@ -152,7 +152,10 @@ impl<'a> Compaction<'a> {
         let batch = policy.batch(&groups, 2);
         if let Some(largest) = batch.iter().map(|file| file.bytes).max() {
             let taken: Vec<_> = clean().filter(|file| file.bytes <= largest).collect();
-            if !compaction::merge_renumbers(self.run.connection, &self.run.store.twin.name, &survey.table, &taken)? {
+            let Run { store, connection, .. } = *self.run;
+            if !store.lake.sorts_old_layouts(connection, self.table_id, &taken)?
+                && !compaction::merge_renumbers(connection, &store.twin.name, &survey.table, &taken)?
+            {
                 let partitions: std::collections::HashSet<_> = batch.iter().map(|file| &file.partition).collect();
                 let total: u64 = batch.iter().map(|file| file.bytes).sum();
                 let target_bytes = self.target_bytes.min(total).max(largest + 1);

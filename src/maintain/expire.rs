@@ -4,6 +4,7 @@ use super::{Done, Run, WORKING};
 use crate::data::Batch;
 use crate::error::{Result, bail};
 use crate::host::Connection;
+use crate::lake::books::WritePath;
 use crate::lake::{Expiry, Lake, Purge};
 use crate::store::{Store, visit};
 use crate::time::{micros, now_micros};
@@ -70,7 +71,7 @@ fn spare(ids: &mut Vec<i64>, log: &Log, locks: &Locks) -> Result<Vec<String>> {
 pub(super) fn purge_step(run: &Run) -> Result<Done> {
     let Run { store, connection, options, .. } = *run;
     let (oldest, _) = store.lake.bounds(connection, None)?.range.unwrap_or_default();
-    let purge = Purge { table_id: None, oldest, at_least: 1, dry_run: options.dry_run };
+    let purge = Purge { table_id: None, oldest, below_lsn: None, at_least: 1, dry_run: options.dry_run };
     Ok(Done { count: store.lake.purge_inlined(connection, purge)?, ..Done::default() })
 }
 
@@ -79,7 +80,10 @@ pub fn purge_books(store: &Store, connection: &Connection) -> Result<()> {
     let (newest, schema) = (store.snapshot(connection)?, store.schema(connection)?);
     let oldest = store.locks.oldest_base()?.unwrap_or(i64::MAX).min(newest.id - BOOKS_HISTORY);
     for table in schema.books.iter().filter(|table| oldest > 0 && ["watermark", "producers"].contains(&&*table.name)) {
-        let purge = Purge { table_id: Some(table.id), oldest, at_least: 64, dry_run: false };
+        // Repair replays the log from an old watermark.
+        let is_logged = table.name == "watermark" && store.write_path == WritePath::Wal;
+        let below_lsn = is_logged.then(|| store.log.control()).transpose()?.map(|control| control.trimmed);
+        let purge = Purge { table_id: Some(table.id), oldest, below_lsn, at_least: 64, dry_run: false };
         store.lake.purge_inlined(connection, purge)?;
     }
     Ok(())

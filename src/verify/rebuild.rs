@@ -66,6 +66,7 @@ fn check_history(store: &Store, connection: &Connection, position: &Position, ta
             && touch.changes_table
             && !message.starts_with(FLUSH_MESSAGE)
             && !message.starts_with(MESSAGE)
+            && message != crate::lake::REWRITE
     };
     if let Some(touch) = history.iter().find(is_foreign) {
         bail!(Invalid, "snapshot {} changed the table, and did not come from the WAL", touch.snapshot);
@@ -86,7 +87,13 @@ fn replay(
     table: &Table,
     base: i64,
 ) -> Result<Option<Net>> {
-    let mut last = books::watermark(connection, &store.twin.name, base)?;
+    // Old watermarks are purged once the entries after them are.
+    let mut last = books::watermark(connection, &store.twin.name, base).map_err(|cause| match cause.kind {
+        crate::error::Kind::Corrupt => {
+            crate::error::error!(Invalid, "the WAL no longer has the entries after snapshot {base}")
+        }
+        _ => cause,
+    })?;
     if last < position.watermark && store.log.control()?.trimmed > last {
         bail!(Invalid, "the WAL no longer has the entries after LSN {last}");
     }
