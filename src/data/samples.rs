@@ -13,7 +13,9 @@ pub fn table() -> Arc<Table> {
         Field { id, name: name.into(), ty: Type::BigInt, nullable: true, children, initial, default }
     };
     let fields = (1..).zip(["id", "a", "b"]).map(field).collect();
-    Arc::new(Table { id: 7, schema: "main".into(), name: "t".into(), fields, key: vec![0], layout: 0 }.sealed())
+    Arc::new(
+        Table { id: 7, schema: "main".into(), name: "t".into(), fields, key: vec![0], ..Table::default() }.sealed(),
+    )
 }
 
 pub fn changes(rows: &[Change]) -> Changes {

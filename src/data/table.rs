@@ -14,6 +14,9 @@ pub struct Table {
     pub fields: Vec<Field>,
     /// The positions of the key's columns. Empty if there is no key.
     pub key: Vec<usize>,
+    /// The ids of the columns whose values, as they are, partition it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub partitions: Vec<i64>,
     /// Stands for all of the above. [`Table::sealed`] sets it.
     #[serde(skip)]
     pub layout: i64,

@@ -4,6 +4,7 @@ use super::{Fit, Misfit, native};
 use crate::data::{Batch, Column, Type, Value, list_array, struct_array};
 use crate::error::{Kind, Result, error};
 use crate::host::Connection;
+use crate::sql;
 use arrow::array::{Array, UInt32Array};
 
 #[derive(Clone, Copy)]
@@ -56,7 +57,7 @@ impl<'a> Caster<'a> {
                 let elements = self.cast(&elements, &element).map_err(|misfit| misfit.in_list(&offsets))?;
                 list_array(offsets, elements.values, nulls)?
             }
-            _ => match native::cast(column, to) {
+            _ => match native::cast(column, to, self.time_zone) {
                 Some(values) => values,
                 None => return self.cast_or_blame(column, to),
             },
@@ -70,9 +71,12 @@ impl<'a> Caster<'a> {
         Ok(Column { values: arrow::compute::take(&one.values, &UInt32Array::from_value(0, len), None)?, ..one })
     }
 
-    /// The one column of a query, which runs in the caller's time zone.
-    pub fn select(&self, query: &str, ty: &Type) -> Result<Column> {
-        let mut result = self.connection.in_time_zone(self.time_zone, || self.connection.batch(query))?;
+    /// An expression for each row of `source`, in the caller's time zone.
+    pub fn select(&self, expression: &str, source: &str, ty: &Type) -> Result<Column> {
+        // A prepared statement keeps the zone that it was bound in, so each zone gets its own.
+        let zone = sql::identifier(self.time_zone.unwrap_or("none"));
+        let query = format!("SELECT CAST(({expression}) AS {ty}) AS {zone} FROM {source}");
+        let mut result = self.connection.in_time_zone(self.time_zone, || self.connection.batch(&query))?;
         let values =
             result.columns.pop().map(|column| column.values).filter(|values| *values.data_type() == ty.arrow());
         Ok(Column { ty: ty.clone(), values: values.ok_or_else(|| error!(Internal, "a query gave no {ty}"))? })
@@ -80,7 +84,7 @@ impl<'a> Caster<'a> {
 
     fn cast_in_sql(&self, column: &Column, to: &Type) -> Result<Column> {
         let staged = self.connection.stage(Batch { names: vec!["value".into()], columns: vec![column.clone()] });
-        self.select(&format!("SELECT CAST(value AS {to}) FROM {staged}"), to)
+        self.select("value", &staged.to_string(), to)
     }
 
     /// DuckDB's error names no row, so the first that fails is found by halving.

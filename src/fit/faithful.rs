@@ -1,38 +1,59 @@
 //! Values that DuckDB holds, and that the lake would alter or choke on.
 
-use super::{Fit, Misfit};
+use super::{Caster, Fit, Misfit, check_text};
 use crate::data::{Column, Interval, Type};
+use crate::error::{Result, bail};
 use arrow::array::{Array, AsArray};
-use arrow::datatypes::{Decimal128Type, UInt64Type};
+use arrow::datatypes::{DataType, Decimal128Type, Int64Type, UInt64Type};
 use arrow::row::{RowConverter, SortField};
 use std::collections::HashSet;
+use std::ops::RangeInclusive;
 
-/// DuckLake replaces these wherever they stand in its own SQL, which includes the least and greatest value of a file.
-const PLACEHOLDERS: [&str; 14] = [
-    "{METADATA_CATALOG_NAME_LITERAL}",
-    "{METADATA_CATALOG_NAME_IDENTIFIER}",
-    "{METADATA_SCHEMA_NAME_LITERAL}",
-    "{METADATA_CATALOG}",
-    "{METADATA_SCHEMA_ESCAPED}",
-    "{METADATA_PATH}",
-    "{DATA_PATH}",
-    "{SNAPSHOT_ID}",
-    "{SCHEMA_VERSION}",
-    "{NEXT_CATALOG_ID}",
-    "{NEXT_FILE_ID}",
-    "{AUTHOR}",
-    "{COMMIT_MESSAGE}",
-    "{COMMIT_EXTRA_INFO}",
-];
+/// How much of a text can end up in a file's statistics.
+const STATISTICS_BYTES: usize = 256;
+/// The longest name of a folder.
+const FOLDER_BYTES: usize = 255;
+/// A deeper type would not fit into a layout that can be read back.
+const MAX_DEPTH: usize = 32;
 
 /// The low 24 bits of a `TIMETZ` in UTC.
 const UTC_OFFSET: u64 = 16 * 3600 - 1;
+const DAY_MICROS: i64 = 86_400_000_000;
+/// DuckDB can hold earlier times, and cannot write them as text.
+const FIRST_MICROS: i64 = i64::MIN / DAY_MICROS * DAY_MICROS;
+const FIRST_NANOS: i64 = i64::MIN / (DAY_MICROS * 1000) * (DAY_MICROS * 1000);
+
+/// Refuses a type that keeps DuckLake from writing any file of its table, even if it holds only NULL.
+pub fn check_type(ty: &Type) -> Result<()> {
+    fn check(ty: &Type, depth: usize) -> Result<()> {
+        match ty {
+            _ if depth > MAX_DEPTH => bail!(Invalid, "its type is nested more than {MAX_DEPTH} deep: use JSON"),
+            Type::TimeNs => bail!(Invalid, "DuckLake cannot write TIME_NS to Parquet: use TIME, or a BIGINT"),
+            Type::Opaque(name) if depth > 0 => {
+                bail!(Invalid, "DuckLake cannot write a {name} inside another type to Parquet: use JSON")
+            }
+            Type::List(element) => check(element, depth + 1),
+            Type::Map(key, value) => check(key, depth + 1).and(check(value, depth + 1)),
+            Type::Struct(fields) => fields.iter().try_for_each(|(_, ty)| check(ty, depth + 1)),
+            _ => Ok(()),
+        }
+    }
+    check(ty, 0)
+}
 
 pub fn check_faithful(column: &Column) -> Fit<()> {
     let values = &column.values;
     let refuse = |is_unfit: &dyn Fn(usize) -> bool, reason: &str| {
         let row = (0..values.len()).find(|row| values.is_valid(*row) && is_unfit(*row));
         row.map_or(Ok(()), |row| Err(Misfit::new(row, reason)))
+    };
+    let times = |finite: RangeInclusive<i64>, has_infinity: bool| {
+        let ticks = arrow::compute::cast(values, &DataType::Int64)?;
+        let ticks = ticks.as_primitive::<Int64Type>().values();
+        refuse(
+            &|row| !(finite.contains(&ticks[row]) || has_infinity && ticks[row].checked_abs() == Some(i64::MAX)),
+            "DuckLake cannot keep a time so far off in a column of this type: write NULL, or a nearer one",
+        )
     };
     let too_wide = "DuckLake stores a 128-bit integer as a DOUBLE, which alters one beyond 2^53: use DECIMAL(38,0)";
     match &column.ty {
@@ -49,11 +70,18 @@ pub fn check_faithful(column: &Column) -> Fit<()> {
              store a number instead",
         ),
         Type::TimeTz => refuse(
-            &|row| values.as_primitive::<UInt64Type>().value(row) & 0xFF_FFFF != UTC_OFFSET,
-            "Parquet drops the offset of a TIMETZ: give the time in UTC",
+            &|row| {
+                let bits = values.as_primitive::<UInt64Type>().value(row);
+                bits & 0xFF_FFFF != UTC_OFFSET || bits >> 24 >= DAY_MICROS as u64
+            },
+            "Parquet drops the offset of a TIMETZ: give the time in UTC, and before 24:00",
         ),
-        Type::Varchar | Type::Json => check_texts(values.as_string::<i64>().iter().map(|text| text.map(str::as_bytes))),
-        Type::Blob => check_texts(values.as_binary::<i64>().iter()),
+        Type::TimestampS => times(FIRST_MICROS / 1_000_000..=i64::MAX / 1_000_000, false),
+        Type::TimestampMs => times(FIRST_MICROS / 1000..=i64::MAX / 1000, true),
+        Type::Timestamp => times(FIRST_MICROS..=i64::MAX, true),
+        Type::TimestampTz => times(FIRST_MICROS..=-FIRST_MICROS, true),
+        Type::TimestampNs => times(FIRST_NANOS..=i64::MAX, true),
+        Type::Varchar | Type::Json => each_text(column, |text| check_text(&text[..text.len().min(STATISTICS_BYTES)])),
         Type::Struct(_) => column
             .fields()
             .iter()
@@ -75,21 +103,36 @@ pub fn check_faithful(column: &Column) -> Fit<()> {
     }
 }
 
-fn check_texts<'a>(texts: impl Iterator<Item = Option<&'a [u8]>>) -> Fit<()> {
-    texts
-        .enumerate()
-        .try_for_each(|(row, text)| check_text(text.unwrap_or_default()).map_err(|misfit| Misfit { row, ..misfit }))
+/// The values of a column that partitions its table become the names of folders, and text in the catalog.
+pub fn check_partition(caster: &Caster, name: &str, column: &Column) -> Fit<()> {
+    if !column.ty.is_nested() && !matches!(column.ty.arrow(), DataType::LargeUtf8 | DataType::LargeBinary) {
+        return Ok(());
+    }
+    // The catalog takes the raw bytes for text.
+    let blobs = column.values.as_binary_opt::<i64>();
+    let is_binary = |bytes: &[u8]| column.ty != Type::Blob || bytes.contains(&0) || str::from_utf8(bytes).is_err();
+    if let Some(row) = blobs.and_then(|blobs| blobs.iter().position(|bytes| bytes.is_some_and(is_binary))) {
+        return Err(Misfit::new(row, "the table is partitioned by it, which works only for text: partition by bucket"));
+    }
+    let in_url = |text: &[u8]| -> usize {
+        text.iter().map(|byte| if byte.is_ascii_alphanumeric() || b"_-~.".contains(byte) { 1 } else { 3 }).sum()
+    };
+    let room = FOLDER_BYTES.saturating_sub(in_url(name.as_bytes()) + 1);
+    each_text(&caster.cast(column, &Type::Varchar)?, |text| {
+        if in_url(text) > room || text.contains(&0) {
+            let reason = format!(
+                "the table is partitioned by it, so its value names a folder: it cannot hold NUL, or take more than \
+                 {room} bytes when URL-encoded. Shorten it, or partition by bucket"
+            );
+            return Err(Misfit::new(0, reason));
+        }
+        check_text(text)
+    })
 }
 
-pub fn check_text(text: &[u8]) -> Fit<()> {
-    let starts =
-        memchr::memchr_iter(b'{', text).filter(|start| text.get(start + 1).is_some_and(u8::is_ascii_uppercase));
-    let mut found =
-        starts.filter_map(|start| PLACEHOLDERS.iter().find(|name| text[start..].starts_with(name.as_bytes())));
-    found.next().map_or(Ok(()), |name| {
-        Err(Misfit::new(
-            0,
-            format!("DuckLake takes the text {name} for a placeholder of its own, and alters it: escape it"),
-        ))
+fn each_text(column: &Column, check: impl Fn(&[u8]) -> Fit<()>) -> Fit<()> {
+    let mut texts = column.values.as_string::<i64>().iter().enumerate();
+    texts.try_for_each(|(row, text)| {
+        check(text.unwrap_or_default().as_bytes()).map_err(|misfit| Misfit { row, ..misfit })
     })
 }

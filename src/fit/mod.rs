@@ -3,9 +3,11 @@
 mod cast;
 mod faithful;
 mod native;
+mod spelling;
 
 pub use cast::Caster;
-pub use faithful::{check_faithful, check_text};
+pub use faithful::{check_faithful, check_partition, check_type};
+pub use spelling::{can_filter_by, can_inline, check_text, escape_placeholders, inlining_may_alter};
 
 use crate::error::{Error, Kind};
 use arrow::buffer::OffsetBuffer;

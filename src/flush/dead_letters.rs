@@ -2,6 +2,7 @@
 
 use crate::data::{Batch, Changes, Op, Row, Type, Value, row};
 use crate::error::{Error, Result};
+use crate::fit::escape_placeholders;
 use crate::host::Connection;
 use crate::pending::json_rows;
 use crate::wal::Entry;
@@ -24,8 +25,10 @@ pub fn compose(connection: &Connection, dead: &[(Entry, Error)]) -> Result<Batch
         });
         for (number, (step, op, len)) in runs.enumerate() {
             let rows: Vec<_> = objects.get_mut(&step.table.layout).into_iter().flatten().take(len).collect();
-            let rows = format!("[{}]", rows.join(","));
-            letters.push(row![entry.lsn, number, step.table.to_string(), op.name(), rows, cause.redacted()]);
+            // In JSON a placeholder can stand only inside a string, where the escape means the same.
+            let rows = escape_placeholders(format!("[{}]", rows.join(",")), "\\u007B");
+            let cause = escape_placeholders(cause.redacted(), "{ ");
+            letters.push(row![entry.lsn, number, step.table.to_string(), op.name(), rows, cause]);
         }
     }
     batch(letters)

@@ -112,17 +112,22 @@ fn any(call: &Call, name: &str) -> Result<Column> {
 }
 
 fn write_rows(database: &Database, call: &Call, verb: Verb) -> Result<Output> {
-    write_steps(database, call, vec![Step { table: call.get("table")?, verb, rows: any(call, "rows")? }])
+    write_steps(database, call, || Ok(vec![Step::new(call.get("table")?, verb, any(call, "rows")?)]))
 }
 
 fn write_batch(database: &Database, call: &Call) -> Result<Output> {
-    write_steps(database, call, write::parse_batch(&any(call, "batch")?)?)
+    write_steps(database, call, || write::parse_batch(&any(call, "batch")?))
 }
 
-fn write_steps(database: &Database, call: &Call, steps: Vec<Step>) -> Result<Output> {
-    let written = database.get(&call.get::<String>("lake")?)?.write(&Write {
-        steps,
-        sequence: write::sequence(call.get("producer")?, call.get("first_sequence")?, call.get("sequence")?)?,
+fn write_steps(database: &Database, call: &Call, steps: impl FnOnce() -> Result<Vec<Step>>) -> Result<Output> {
+    let lake = database.get(&call.get::<String>("lake")?)?;
+    let written = lake.write(&Write {
+        steps: lake.named(steps())?,
+        sequence: lake.named(write::sequence(
+            call.get("producer")?,
+            call.get("first_sequence")?,
+            call.get("sequence")?,
+        ))?,
         ignore_unknown: call.flag("ignore_unknown")?,
         set_nulls: call.flag("set_nulls")?,
         op_column: &call.get_or("op_column", "op".to_owned())?,
@@ -133,9 +138,10 @@ fn write_steps(database: &Database, call: &Call, steps: Vec<Step>) -> Result<Out
 
 /// A query's rows all have the same columns, so a NULL in one is meant.
 fn write_scalar(database: &Database, call: &ScalarCall, op: Op) -> Result<Value> {
-    let written = database.get(&call.get::<String>("lake")?)?.write(&Write {
-        steps: vec![Step { table: call.get("table")?, verb: Verb::All(op), rows: call.column("rows")? }],
-        sequence: write::sequence(call.get("producer")?, None, call.get("sequence")?)?,
+    let lake = database.get(&call.get::<String>("lake")?)?;
+    let written = lake.write(&Write {
+        steps: vec![Step::new(call.get("table")?, Verb::All(op), lake.named(call.column("rows"))?)],
+        sequence: lake.named(write::sequence(call.get("producer")?, None, call.get("sequence")?))?,
         ignore_unknown: false,
         set_nulls: true,
         op_column: "op",
@@ -164,7 +170,8 @@ fn dead_letters(database: &Database, call: &Call) -> Result<Output> {
 }
 
 fn purge_dead_letters(database: &Database, call: &Call) -> Result<Output> {
-    let up_to = call.get_or("up_to", i64::MAX)?;
+    // `max(lsn)` of no dead letters is NULL, and must not purge those that have come since.
+    let up_to = if call.column("up_to")?.is_some() { call.get_or("up_to", 0)? } else { i64::MAX };
     let count = on_lake(database, call, |store, connection| {
         let purge = || books::purge_dead_letters(connection, &store.twin.name, up_to);
         if store.has_books(connection)? { store.change_books(connection, "purge dead letters", purge) } else { Ok(0) }

@@ -5,6 +5,7 @@
 mod activity;
 mod attach;
 pub mod books;
+mod bounds;
 mod catalog;
 mod changes;
 mod cleanup;

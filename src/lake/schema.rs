@@ -55,13 +55,15 @@ impl Schema {
         for row in current(wanted, "ducklake_column")? {
             columns.entry((row.get(1)?, row.get(2)?)).or_default().push(row);
         }
+        let partitions = partitions(connection, lake, current("partition_id", "ducklake_partition_info")?)?;
         let mut found = Vec::new();
         for row in current("table_id, table_name, path, path_is_relative, schema_id", "ducklake_table")? {
             let Some((schema, parent)) = schemas.get(&row.get::<i64>(4)?) else { continue };
             let id = row.get(0)?;
             loaded.folders.insert(id, folder(parent, &row)?);
             let fields = fields(&columns, id, None)?;
-            found.push(Table { id, schema: schema.clone(), name: row.get(1)?, fields, ..Table::default() });
+            let partitions = partitions.get(&id).cloned().unwrap_or_default();
+            found.push(Table { id, schema: schema.clone(), name: row.get(1)?, fields, partitions, ..Table::default() });
         }
         let has_keys = found.iter().any(|table| table.schema == books::SCHEMA && table.name == "keys");
         let keys = if has_keys { books::keys(connection, attachment, snapshot.id)? } else { HashMap::new() };
@@ -106,6 +108,21 @@ impl Schema {
     pub fn folder(&self, table: &Table) -> &str {
         self.folders.get(&table.id).map_or("", String::as_str)
     }
+}
+
+/// By table, the columns that partition it without a transform. `schemes` are rows of `ducklake_partition_info`.
+fn partitions(connection: &Connection, lake: &Lake, schemes: Vec<Row>) -> Result<HashMap<i64, Vec<i64>>> {
+    if schemes.is_empty() {
+        return Ok(HashMap::new());
+    }
+    let ids = schemes.iter().map(|row| Ok(row.get::<i64>(0)?.to_string())).collect::<Result<Vec<_>>>()?;
+    let rows = connection.rows(&format!(
+        "SELECT table_id, list(column_id ORDER BY column_id) FROM {}
+         WHERE transform = 'identity' AND partition_id IN ({}) GROUP BY table_id",
+        lake.metadata("ducklake_partition_column"),
+        sql::list(ids)
+    ))?;
+    rows.iter().map(|row| Ok((row.get(0)?, row.get(1)?))).collect()
 }
 
 fn fields(columns: &Columns, table_id: i64, parent: Option<i64>) -> Result<Vec<Field>> {

@@ -1,8 +1,8 @@
 //! Carries rows from the layout that they were written in to a table's present one, by DuckLake's ids.
 
 use crate::data::{Changes, Column, Field, Table, Type, list_array, struct_array};
-use crate::error::{Result, bail};
-use crate::fit::{Caster, Fit, Misfit, check_faithful};
+use crate::error::{Context, Result, bail};
+use crate::fit::{Caster, Fit, Misfit, check_faithful, check_partition, check_type};
 use crate::host::Connection;
 use arrow::array::Array;
 use std::sync::Arc;
@@ -15,7 +15,8 @@ pub fn align(connection: &Connection, changes: Changes, table: &Arc<Table>) -> R
     }
     check_same_key(old, table)?;
     let sources: Vec<_> = table.fields.iter().map(|new| old.fields.iter().position(|old| old.id == new.id)).collect();
-    let caster = Caster::new(connection);
+    // Every process must come to the same values, whatever its own zone. Without ICU there are no zones.
+    let caster = Caster { time_zone: connection.setting(c"TimeZone").map(|_| "UTC"), ..Caster::new(connection) };
     let is_partial = (0..changes.len()).map(|row| !changes.op(row).is_whole()).collect();
     let column = |(source, new): (&Option<usize>, &Field)| -> Fit<Column> {
         let Some(source) = *source else {
@@ -32,7 +33,7 @@ pub fn align(connection: &Connection, changes: Changes, table: &Arc<Table>) -> R
         named: Changes::name_columns(&changes.ops, sources.len(), names),
         ..changes.clone()
     };
-    (0..sources.len()).try_for_each(|position| check_column(&aligned, position))?;
+    (0..sources.len()).try_for_each(|position| check_column(&caster, &aligned, position))?;
     Ok(aligned)
 }
 
@@ -44,14 +45,18 @@ pub(super) fn check_same_key(old: &Table, new: &Table) -> Result<()> {
 }
 
 /// Refuses a NULL where none may be, and a value that the lake would not keep as it is.
-pub fn check_column(changes: &Changes, position: usize) -> Result<()> {
+pub fn check_column(caster: &Caster, changes: &Changes, position: usize) -> Result<()> {
     let (field, column) = (&changes.table.fields[position], &changes.columns[position]);
+    check_type(&field.ty).context(|| format!("column {}", field.name))?;
     let is_key = changes.table.key.contains(&position);
     let nulls = column.values.logical_nulls().filter(|_| is_key || !field.nullable);
     let is_refused = |row: &usize| is_key || changes.names(*row, position);
     let outcome = match nulls.and_then(|nulls| (!nulls.inner()).set_indices().find(is_refused)) {
         Some(row) if is_key => Err(Misfit::new(row, "it is part of the key, and cannot be NULL or left out")),
         Some(row) => Err(Misfit::new(row, "it is NOT NULL, and needs a value")),
+        None if changes.table.partitions.contains(&field.id) => {
+            check_faithful(column).and_then(|()| check_partition(caster, &field.name, column))
+        }
         None => check_faithful(column),
     };
     outcome.map_err(|misfit| misfit.in_column(&field.name))

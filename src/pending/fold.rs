@@ -115,7 +115,17 @@ fn comparable(key: &Column) -> Result<ArrayRef> {
 impl Net {
     /// SQL that matches a row of the lake, as `lake_row`, with a row of one of the parts, as `pending`.
     pub fn same_key(&self) -> String {
-        let equal = |position: &usize| format!("{} = pending.c{position}", self.lake_column(*position));
+        let equal = |position: &usize| {
+            let (stored, name) = (self.lake_column(*position), format!("c{position}"));
+            let mut parts =
+                [&self.rows, &self.deletes, &self.patches].into_iter().filter_map(|part| part.column(&name));
+            // A join hands its keys to the scan as a filter, but not those that are inside a list.
+            if parts.all(crate::fit::can_filter_by) {
+                format!("{stored} = pending.{name}")
+            } else {
+                format!("[{stored}] = [pending.{name}]")
+            }
+        };
         self.table.key.iter().map(equal).collect::<Vec<_>>().join(" AND ")
     }
 

@@ -14,7 +14,28 @@ pub fn json_rows(connection: &Connection, changes: &Changes) -> Result<Vec<Strin
     let object = |(row, mut cells): (usize, crate::data::Row)| {
         let named = keys.iter().enumerate().filter(|(position, _)| changes.names(row, *position));
         let members = named.map(|(position, key)| Ok(format!("{key}:{}", cells.take::<String>(position)?)));
-        Ok(format!("{{{}}}", members.collect::<Result<Vec<_>>>()?.join(",")))
+        Ok(quote_non_finite(format!("{{{}}}", members.collect::<Result<Vec<_>>>()?.join(","))))
     };
     connection.rows(&format!("SELECT {cells} FROM {staged}"))?.into_iter().enumerate().map(object).collect()
+}
+
+/// DuckDB writes `NaN` and `Infinity` bare, which is not JSON. As strings, they are cast back.
+fn quote_non_finite(json: String) -> String {
+    if !json.contains("NaN") && !json.contains("Infinity") {
+        return json;
+    }
+    let (mut quoted, mut rest, mut in_string) = (String::new(), json.as_str(), false);
+    while let Some(first) = rest.chars().next() {
+        let word = ["NaN", "Infinity", "-Infinity"].into_iter().find(|word| !in_string && rest.starts_with(word));
+        let len = match word {
+            Some(word) => word.len(),
+            None if rest.starts_with("\\\"") || rest.starts_with("\\\\") => 2,
+            None => first.len_utf8(),
+        };
+        let mark = if word.is_some() { "\"" } else { "" };
+        quoted.extend([mark, &rest[..len], mark]);
+        in_string ^= first == '"';
+        rest = &rest[len..];
+    }
+    quoted
 }

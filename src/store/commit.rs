@@ -73,7 +73,7 @@ impl Store {
             Ok(rivals)
         };
         let transaction = Transaction { lake: &self.lake, attachment, message, folders, compacts };
-        let outcome = transaction.run(connection, work, may_commit);
+        let outcome = self.lake.keeping_bounds(connection, tables, || transaction.run(connection, work, may_commit));
         if outcome.as_ref().is_err_and(is_unknown) {
             return outcome;
         }

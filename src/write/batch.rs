@@ -1,19 +1,21 @@
 //! The argument of `lakefront_write`, as steps.
 
-use super::input::unlist;
+use super::input::{as_text, unlist};
 use super::{Step, Verb, json};
 use crate::data::{Column, FromValue, Op, Type};
 use crate::error::{Context, Result, bail};
-use arrow::array::AsArray;
+use arrow::array::{Array, AsArray};
 
 const SHAPE: &str = "a batch is like {orders: {upsert: [...]}}, or a JSON array of steps like {\"table\": \"orders\", \"upsert\": [...]}";
 
 pub fn parse_batch(batch: &Column) -> Result<Vec<Step>> {
     crate::wal::check_size(batch.size())?;
     let items = unlist(batch);
+    let is_padded = items.len() > 1 && matches!(items.ty, Type::Struct(_));
     let mut objects = Vec::new();
     for item in (0..items.len()).map(|item| items.slice(item, 1)) {
-        match item.values.as_string_opt::<i64>() {
+        let item = as_text(item)?;
+        match item.values.as_string_opt::<i64>().filter(|text| text.is_valid(0)) {
             Some(text) => {
                 objects.extend(json::documents(text.value(0))?.into_iter().map(json_value).collect::<Result<Vec<_>>>()?)
             }
@@ -27,11 +29,12 @@ pub fn parse_batch(batch: &Column) -> Result<Vec<Step>> {
         match members.iter().position(|(key, value)| key.eq_ignore_ascii_case("table") && table_name(value).is_some()) {
             Some(position) => {
                 let table = table_name(&members.remove(position).1).unwrap_or_default();
-                add_steps(&mut steps, &table, members)?;
+                add_steps(&mut steps, &table, members, is_padded)?;
             }
             None => {
                 for (table, operations) in members {
-                    add_steps(&mut steps, &table, self::members(&operations).context(|| format!("table {table}"))?)?;
+                    let operations = self::members(&operations).context(|| format!("table {table}"))?;
+                    add_steps(&mut steps, &table, operations, is_padded)?;
                 }
             }
         }
@@ -39,7 +42,8 @@ pub fn parse_batch(batch: &Column) -> Result<Vec<Step>> {
     Ok(steps)
 }
 
-fn add_steps(steps: &mut Vec<Step>, table: &str, operations: Vec<(String, Column)>) -> Result<()> {
+fn add_steps(steps: &mut Vec<Step>, table: &str, operations: Vec<(String, Column)>, is_padded: bool) -> Result<()> {
+    let earlier = steps.len();
     for (name, rows) in operations {
         let verb = match Op::ALL.into_iter().find(|op| op.name().eq_ignore_ascii_case(&name)) {
             Some(op) => Verb::All(op),
@@ -48,8 +52,14 @@ fn add_steps(steps: &mut Vec<Step>, table: &str, operations: Vec<(String, Column
         };
         // In a list of steps, DuckDB fills in the operations that only others have.
         if rows.values.logical_null_count() == 0 {
-            steps.push(Step { table: table.to_owned(), verb, rows });
+            steps.push(Step { table: table.to_owned(), verb, rows, is_padded });
         }
+    }
+    if is_padded && steps.len() > earlier + 1 {
+        bail!(
+            Invalid,
+            "table {table}: in a list of structs DuckDB reorders a step's operations. Give each a step of its own, or send JSON"
+        );
     }
     Ok(())
 }

@@ -1,13 +1,14 @@
 //! From a call's rows to changes that its tables are sure to take.
 
-use super::input::{Cells, Input, Names, unlist};
-use super::{Step, Verb, Write};
-use crate::data::{Changes, Column, DefaultValue, Field, Op, Table, Type};
+use super::input::{self, Cells, Input, Names};
+use super::{Step, Verb, Write, defaults};
+use crate::data::{Changes, Column, Field, Op, Table, Type};
 use crate::error::{Context, Result, bail, error};
 use crate::fit::{Caster, Fit, Misfit};
 use crate::host::Connection;
 use crate::lake::Schema;
 use crate::pending::check_column;
+use crate::time::now_micros;
 use crate::wal::check_size;
 use arrow::array::{Array, AsArray, UInt8Array, UInt64Array};
 use arrow::buffer::BooleanBuffer;
@@ -16,14 +17,16 @@ use std::sync::Arc;
 /// Leaves out the steps that have no rows.
 pub fn check(connection: &Connection, schema: &Schema, write: &Write) -> Result<Vec<Changes>> {
     let caster = Caster { connection, time_zone: write.time_zone, ignore_unknown: write.ignore_unknown };
-    let step = |step: &Step| {
+    let now = now_micros();
+    let step = |(number, step): (usize, &Step)| {
         let table = schema.find(&step.table)?;
-        check_step(&caster, table, step, write).context(|| format!("table {table}"))
+        let place = || if write.steps.len() > 1 { format!("step {number}, ") } else { String::new() };
+        check_step(&caster, table, step, write, now).context(|| format!("{}table {table}", place()))
     };
-    write.steps.iter().map(step).filter_map(Result::transpose).collect()
+    (1..).zip(&write.steps).map(step).filter_map(Result::transpose).collect()
 }
 
-fn check_step(caster: &Caster, table: &Arc<Table>, step: &Step, write: &Write) -> Result<Option<Changes>> {
+fn check_step(caster: &Caster, table: &Arc<Table>, step: &Step, write: &Write, now: i64) -> Result<Option<Changes>> {
     if let Verb::All(op) = step.verb {
         check_op(table, op)?;
     }
@@ -33,8 +36,8 @@ fn check_step(caster: &Caster, table: &Arc<Table>, step: &Step, write: &Write) -
     if step.verb == Verb::Apply && op_position == known.len() {
         known.push(write.op_column);
     }
-    let rows = unlist(&step.rows);
-    let input = Input::read(&rows, Names { known: &known, ignore_unknown: write.ignore_unknown })?;
+    let rows = input::rows(&step.rows)?;
+    let input = Input::read(&rows, Names { known: &known, ignore_unknown: write.ignore_unknown }, step.is_padded)?;
     if input.len == 0 {
         return Ok(None);
     }
@@ -50,8 +53,13 @@ fn check_step(caster: &Caster, table: &Arc<Table>, step: &Step, write: &Write) -
         ),
     };
     let refuses_nulls = step.verb == Verb::All(Op::Update) && input.is_padded && !write.set_nulls;
-    let rows =
-        Rows { caster, deletes: marked(ops.len(), |row| ops.value(row) == Op::Delete as u8), ops: &ops, refuses_nulls };
+    let rows = Rows {
+        caster,
+        deletes: marked(ops.len(), |row| ops.value(row) == Op::Delete as u8),
+        ops: &ops,
+        refuses_nulls,
+        now,
+    };
     let column = |(position, field): (usize, &Field)| {
         let column = rows.column(field, input.cells[position].as_ref(), table.key.contains(&position));
         column.map_err(|misfit| misfit.in_column(&field.name))
@@ -64,7 +72,7 @@ fn check_step(caster: &Caster, table: &Arc<Table>, step: &Step, write: &Write) -
         columns: table.fields.iter().enumerate().map(column).collect::<Result<_>>()?,
         ops,
     };
-    (0..table.fields.len()).try_for_each(|position| check_column(&changes, position))?;
+    (0..table.fields.len()).try_for_each(|position| check_column(caster, &changes, position))?;
     Ok(Some(changes))
 }
 
@@ -104,13 +112,14 @@ struct Rows<'a> {
     ops: &'a UInt8Array,
     deletes: Option<BooleanBuffer>,
     refuses_nulls: bool,
+    now: i64,
 }
 
 impl Rows<'_> {
     fn column(&self, field: &Field, cells: Option<&Cells>, is_key: bool) -> Fit<Column> {
         let len = self.ops.len();
         let skipped = self.deletes.as_ref().filter(|_| !is_key);
-        let given = match cells {
+        let given = match cells.filter(|_| skipped.is_none_or(|skipped| skipped.count_set_bits() < len)) {
             Some(cells) => {
                 self.caster.cast(&cells.column(&field.ty, skipped, self.caster.ignore_unknown)?, &field.ty)?
             }
@@ -134,12 +143,10 @@ impl Rows<'_> {
         else {
             return Ok(given);
         };
-        let defaults = match default {
-            DefaultValue::Literal(text) => self.caster.repeat(Some(text), &field.ty, len)?,
-            DefaultValue::Expression(expression) => self
-                .caster
-                .select(&format!("SELECT CAST(({expression}) AS {}) FROM range({len})", field.ty), &field.ty)?,
-        };
+        let defaults = defaults::evaluate(self.caster, default, &field.ty, len, self.now)?;
+        if missing.count_set_bits() == len {
+            return Ok(defaults);
+        }
         Ok(given.replace(&missing, &defaults)?)
     }
 }

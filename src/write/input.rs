@@ -2,9 +2,9 @@
 
 use super::json::{self, Json};
 use crate::data::{Column, Type};
-use crate::error::{Context, Result, bail};
+use crate::error::{Context, Result, bail, error};
 use crate::fit::Fit;
-use arrow::array::{Array, AsArray};
+use arrow::array::{Array, AsArray, LargeStringArray};
 use arrow::buffer::BooleanBuffer;
 
 pub struct Input<'a> {
@@ -45,6 +45,29 @@ impl Names<'_> {
     }
 }
 
+/// Messages from a queue come as bytes.
+pub fn as_text(value: Column) -> Result<Column> {
+    let Some(bytes) = value.values.as_binary_opt::<i64>().filter(|_| value.ty == Type::Blob) else { return Ok(value) };
+    let text = LargeStringArray::try_from_binary(bytes.clone());
+    Ok(Column::new(
+        Type::Varchar,
+        text.map_err(|_| error!(Invalid, "the bytes are not JSON in UTF-8: decode them first"))?,
+    ))
+}
+
+/// The argument `rows`, ready for [`Input::read`].
+pub fn rows(value: &Column) -> Result<Column> {
+    // Even a NULL of this type may stand for a row, which must not be dropped in silence.
+    if matches!(&value.ty, Type::Map(..)) || matches!(&value.ty, Type::List(item) if matches!(**item, Type::Map(..))) {
+        bail!(
+            Invalid,
+            "rows must be structs or JSON text, not a MAP. Python makes a MAP of an empty dict, and may of one with \
+             just the keys 'key' and 'value': send those as JSON"
+        );
+    }
+    as_text(unlist(value))
+}
+
 /// The items of a list, or the one value that is no list. NULL has none.
 pub fn unlist(value: &Column) -> Column {
     match value.elements().filter(|_| matches!(value.ty, Type::List(_))) {
@@ -55,8 +78,8 @@ pub fn unlist(value: &Column) -> Column {
 }
 
 impl<'a> Input<'a> {
-    /// `rows` comes from [`unlist`].
-    pub fn read(rows: &'a Column, names: Names) -> Result<Self> {
+    /// `is_padded` says that these rows share their fields with those of other steps.
+    pub fn read(rows: &'a Column, names: Names, is_padded: bool) -> Result<Self> {
         let mut input = Self { len: rows.len(), cells: names.known.iter().map(|_| None).collect(), is_padded: false };
         if let Some(row) = rows.values.logical_nulls().and_then(|nulls| (!nulls.inner()).set_indices().next()) {
             bail!(Invalid, "row {} is NULL: leave it out of the list", row + 1);
@@ -68,8 +91,10 @@ impl<'a> Input<'a> {
                 input.read_json(&documents.collect::<Result<Vec<_>>>()?.concat(), names)?;
             }
             Type::Struct(fields) if fields.iter().all(|(name, _)| !name.is_empty()) => {
-                input.is_padded = rows.len() > 1;
+                input.is_padded = is_padded || rows.len() > 1;
                 for (guess, (name, column)) in rows.fields().into_iter().enumerate() {
+                    let is_filler = is_padded && column.values.logical_null_count() == column.len();
+                    let names = Names { ignore_unknown: names.ignore_unknown || is_filler, ..names };
                     // In a padded list, the row that named the field has a value in it.
                     let row = column.values.nulls().and_then(|nulls| nulls.valid_indices().next()).unwrap_or(0);
                     if let Some(position) = names.position(&name, guess, row)? {

@@ -18,9 +18,10 @@ pub type Json<'a> = &'a str;
 /// The items of an array, or the values that follow one another in `text`.
 pub fn documents(text: &str) -> Result<Vec<Json<'_>>> {
     check_depth(text)?;
+    let text = text.trim_start_matches('\u{feff}');
     let mut documents = Vec::new();
-    for value in serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}')).into_iter::<&RawValue>() {
-        let value = value.map_err(|cause| error!(Invalid, "the text is not JSON: {cause}"))?.get();
+    for value in serde_json::Deserializer::from_str(text).into_iter::<&RawValue>() {
+        let value = value.map_err(|cause| not_json(text, &cause))?.get();
         match value.as_bytes().first() {
             Some(b'[') => documents.extend(items(value)?),
             Some(b'n') => {}
@@ -28,6 +29,27 @@ pub fn documents(text: &str) -> Result<Vec<Json<'_>>> {
         }
     }
     Ok(documents)
+}
+
+fn not_json(text: &str, cause: &serde_json::Error) -> crate::error::Error {
+    let line = text.split('\n').nth(cause.line().saturating_sub(1)).unwrap_or_default().as_bytes();
+    let rest = line.get(cause.column().saturating_sub(1)..).unwrap_or_default();
+    let advice = match rest {
+        _ if cause.is_eof() => "It is cut short: send whole values",
+        [b'N', b'a', b'N', ..] | [b'I', b'n', b'f', ..] => "Write null, or put NaN and Infinity in double quotes",
+        [b'\'', ..] => "JSON has double quotes only",
+        _ => "Send an object, an array of objects, or one object a line",
+    };
+    error!(Invalid, "the text is not JSON: {cause}. {advice}")
+}
+
+/// Half of a surrogate pair gets past a parser that only skips over strings, and DuckDB takes it for no JSON.
+fn check_escapes(text: Json) -> Result<()> {
+    if text.contains("\\ud") || text.contains("\\uD") {
+        let parsed = serde_json::from_str::<serde_json::Value>(text);
+        parsed.map_err(|cause| error!(Invalid, "the value is not valid JSON: {cause}"))?;
+    }
+    Ok(())
 }
 
 /// serde limits the depth only of what it builds, and nothing is built here.
@@ -97,7 +119,10 @@ pub fn column(values: &[Option<Json>], ty: &Type, ignore_unknown: bool) -> Fit<C
     let present = || values.clone().enumerate().filter_map(|(row, value)| Some((row, value?)));
     let mut lengths = vec![0; values.len()];
     match ty {
-        Type::Json => Ok(Column::new(Type::Json, values.collect::<LargeStringArray>())),
+        Type::Json => {
+            present().try_for_each(|(row, value)| check_escapes(value).map_err(at(row)))?;
+            Ok(Column::new(Type::Json, values.collect::<LargeStringArray>()))
+        }
         Type::Struct(fields) => {
             let mut cells = vec![vec![None; values.len()]; fields.len()];
             for (row, object) in present() {

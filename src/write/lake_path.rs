@@ -2,11 +2,13 @@
 
 use super::check::check;
 use super::{Write, Written};
-use crate::data::Changes;
-use crate::error::Result;
+use crate::data::{Batch, Changes};
+use crate::error::{Kind, Result};
+use crate::fit::{can_inline, inlining_may_alter};
 use crate::host::Connection;
 use crate::lake::{Catalog, books, retry_conflicts};
-use crate::pending::{apply, fold};
+use crate::pending::{Net, apply, fold};
+use crate::sql;
 use crate::store::{Commit, Store};
 use crate::wal::{Lock, check_size};
 use std::collections::BTreeMap;
@@ -35,8 +37,8 @@ pub fn write(store: &Store, connection: &Connection, write: &Write) -> Result<Wr
         steps.iter().for_each(|step| by_table.entry(step.table.id).or_default().push(step));
         let nets = by_table.values().map(|steps| fold(&Changes::concat(steps)?)).collect::<Result<Vec<_>>>()?;
         let tables: &Vec<_> = &nets.iter().map(|net| net.table.as_ref()).collect();
-        // Inlined in Postgres or SQLite, a nested value may not read back.
-        let inlines = tables.iter().flat_map(|table| &table.fields).all(|field| !field.ty.is_nested());
+        let inlines =
+            nets.iter().try_fold(true, |all, net| -> Result<bool> { Ok(all && inlines(store, connection, net)?) })?;
         let attachment = if inlines { &store.lake.name } else { &store.twin.name };
         if !inlines {
             store.twin.follow_options(connection, &store.lake)?;
@@ -55,4 +57,27 @@ pub fn write(store: &Store, connection: &Connection, write: &Write) -> Result<Wr
             Ok(written)
         })
     })
+}
+
+/// Whether the rows that `net` writes would read back if DuckLake inlined them. If not, they go into Parquet.
+fn inlines(store: &Store, connection: &Connection, net: &Net) -> Result<bool> {
+    let (fields, is_duckdb) = (&net.table.fields, matches!(store.lake.catalog, Catalog::DuckDb(_)));
+    let are_fit = |batch: &Batch| batch.columns.iter().all(|column| can_inline(column, is_duckdb));
+    if fields.iter().any(|field| field.ty.is_nested()) || !are_fit(&net.rows) || !are_fit(&net.patches) {
+        return Ok(false);
+    }
+    // An update writes the cells that it leaves alone again.
+    let is_at_risk =
+        |position: &usize| inlining_may_alter(&fields[*position].ty, is_duckdb) && !net.table.key.contains(position);
+    let cells = sql::list((0..fields.len()).filter(is_at_risk).map(|position| net.patched_column(position)));
+    if net.patches.len() == 0 || cells.is_empty() {
+        return Ok(true);
+    }
+    let (table, patches) = (net.table.path(&store.twin.name), connection.stage(net.patches.clone()));
+    let query = format!("SELECT {cells} FROM {table} AS lake_row JOIN {patches} AS pending ON {}", net.same_key());
+    match connection.batch(&query) {
+        // The table has changed meanwhile, which the commit will find out too.
+        Err(cause) if cause.kind == Kind::Invalid => Ok(false),
+        patched => Ok(are_fit(&patched?)),
+    }
 }

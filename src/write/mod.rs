@@ -2,6 +2,7 @@
 
 mod batch;
 mod check;
+mod defaults;
 mod input;
 mod json;
 mod key;
@@ -36,6 +37,14 @@ pub struct Step {
     pub verb: Verb,
     /// One value: a struct, JSON text, or a list of either.
     pub rows: Column,
+    /// Whether it comes from a list of steps, to all of whose rows DuckDB has given the same fields.
+    pub is_padded: bool,
+}
+
+impl Step {
+    pub fn new(table: String, verb: Verb, rows: Column) -> Self {
+        Self { table, verb, rows, is_padded: false }
+    }
 }
 
 /// One call.

@@ -31,7 +31,10 @@ pub fn write(store: &Store, pool: &Arc<Pool>, write: &Write) -> Result<Written> 
         };
         let written = Written::new(&checked.schema, &steps);
         if steps.is_empty() {
-            return Ok(written);
+            return match as_duplicate(store, write) {
+                Some(answer) => written.answered(write, answer),
+                None => Ok(written),
+            };
         }
         if steps.iter().any(|step| checked.keying == Some(step.table.id)) {
             wait_for_key(store)?;

@@ -1,0 +1,63 @@
+//! Keeps a table's least and greatest text true, by which DuckDB drops filters and joins.
+//!
+//! A file has no bounds for a column if they hold NUL, or begin with 256 bytes that are not ASCII. DuckLake then forgets
+//! the table's, takes that for a column of NULLs, and adopts those of the next file: earlier rows are no longer found.
+//! The empty text is a true lower bound that keeps the upper one unknown.
+
+use super::Lake;
+use crate::data::{Field, Table, Type};
+use crate::error::Result;
+use crate::host::Connection;
+
+impl Lake {
+    /// Runs `commit`, which writes files of `tables`.
+    pub fn keeping_bounds<T>(
+        &self,
+        connection: &Connection,
+        tables: &[&Table],
+        commit: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let mut texts = Vec::new();
+        tables.iter().for_each(|table| add_texts(&mut texts, table.id, &table.fields));
+        if texts.is_empty() {
+            return commit();
+        }
+        let lost = self.mend_bounds(connection, tables, &texts, Vec::new())?;
+        let value = commit()?;
+        // The commit stands. What fails here is mended before the next.
+        let _ = self.mend_bounds(connection, tables, &texts, lost);
+        Ok(value)
+    }
+
+    /// Mends those of `texts` that have no bounds, and `lost`, for which DuckLake may have used what it had in memory.
+    fn mend_bounds(
+        &self,
+        connection: &Connection,
+        tables: &[&Table],
+        texts: &[(i64, i64)],
+        mut lost: Vec<(i64, i64)>,
+    ) -> Result<Vec<(i64, i64)>> {
+        let stats = "{ducklake_table_column_stats}";
+        let ids = crate::sql::list(tables.iter().map(|table| table.id.to_string()));
+        for row in self.catalog_rows(connection, &format!(
+            "SELECT table_id, column_id FROM {stats} WHERE table_id IN ({ids}) AND min_value IS NULL AND max_value IS NULL"
+        ))? {
+            lost.extend(Some((row.get(0)?, row.get(1)?)).filter(|column| texts.contains(column)));
+        }
+        if !lost.is_empty() {
+            let columns: Vec<_> =
+                lost.iter().map(|(table, column)| format!("table_id = {table} AND column_id = {column}")).collect();
+            let update = format!("UPDATE {stats} SET min_value = '', max_value = NULL WHERE {}", columns.join(" OR "));
+            self.change_catalog(connection, &update)?;
+        }
+        Ok(lost)
+    }
+}
+
+/// Adds the ids of a table and of each of its text columns, nested ones included.
+fn add_texts(texts: &mut Vec<(i64, i64)>, table_id: i64, fields: &[Field]) {
+    for field in fields {
+        texts.extend(matches!(field.ty, Type::Varchar | Type::Json).then_some((table_id, field.id)));
+        add_texts(texts, table_id, &field.children);
+    }
+}
