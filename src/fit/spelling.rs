@@ -61,10 +61,10 @@ fn has_placeholder(column: &Column) -> bool {
 }
 
 /// Whether DuckLake, filtering by these values, is sure to look in every file that holds one. It reads a float back as
-/// another number, and ends its query at a NUL.
+/// another number, ends its query at a NUL, and asks Parquet's Bloom filter for a blob's text instead of its bytes.
 pub fn can_filter_by(column: &Column) -> bool {
     let has_nul = column.values.as_string_opt().is_some_and(|texts| memchr::memchr(0, joined(texts)).is_some());
-    !matches!(column.ty, Type::Float | Type::Double) && !has_nul && !has_placeholder(column)
+    !matches!(column.ty, Type::Float | Type::Double | Type::Blob) && !has_nul && !has_placeholder(column)
 }
 
 /// Whether [`can_inline`] depends on the values of a column that is not nested.
