@@ -110,10 +110,10 @@ def test_extremes_read_back(lake, path, shape):
     rows(db, "SELECT lakefront_update('lake', 't', list({id: id, mark: 2})) FROM expected")
     rows(db, "UPDATE expected SET mark = 2")
     assert differences(db, "lake_live.t", "expected") == []
+    rows(db, "CALL lakefront_maintain('lake')")
+    assert value(db, "SELECT inlined_rows FROM lakefront_tables('lake')") == 0
     rows(db, "CALL lakefront_close('lake')")
     db = lake.stock()
-    rows(db, "CALL ducklake_flush_inlined_data('lake'); CALL ducklake_merge_adjacent_files('lake')")
-    rows(db, "CALL ducklake_rewrite_data_files('lake', delete_threshold => 0)")
     found = rows(db, "SELECT list(COLUMNS(* EXCLUDE (id, mark))::VARCHAR) FROM lake.t")
     for (ty, items), cells in zip(samples.items(), *found, strict=True):
         [given] = rows(db, f"SELECT {', '.join(f'CAST({item} AS {ty})::VARCHAR' for item in items)}")
