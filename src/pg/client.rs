@@ -33,7 +33,7 @@ pub struct Client {
 impl Client {
     pub fn connect(settings: &Settings) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let connecting = settings.config.connect(settings.tls.connector.clone());
+        let connecting = settings.config.connect(settings.tls.clone());
         let (client, connection) = within_limit(&runtime, connecting)?.context(|| "cannot connect")?;
         runtime.spawn(connection);
         let mut client =

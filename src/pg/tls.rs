@@ -10,13 +10,15 @@ use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStor
 use std::fmt::Display;
 use std::path::PathBuf;
 use std::sync::Arc;
+use tokio_postgres::Socket;
 use tokio_postgres::config::SslMode;
+use tokio_postgres::tls::MakeTlsConnect;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 #[derive(Clone)]
 pub struct Tls {
     pub mode: SslMode,
-    pub connector: MakeRustlsConnect,
+    connector: MakeRustlsConnect,
 }
 
 impl Tls {
@@ -58,6 +60,18 @@ impl Tls {
             None => config.with_no_client_auth(),
         };
         Ok(Self { mode, connector: MakeRustlsConnect::new(config) })
+    }
+}
+
+impl MakeTlsConnect<Socket> for Tls {
+    type Stream = <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream;
+    type TlsConnect = <MakeRustlsConnect as MakeTlsConnect<Socket>>::TlsConnect;
+    type Error = <MakeRustlsConnect as MakeTlsConnect<Socket>>::Error;
+
+    /// A Unix socket has no host name, yet rustls wants one before it is known whether TLS is used.
+    fn make_tls_connect(&mut self, host: &str) -> Result<Self::TlsConnect, Self::Error> {
+        let host = if host.is_empty() { "unnamed.invalid" } else { host };
+        MakeTlsConnect::<Socket>::make_tls_connect(&mut self.connector, host)
     }
 }
 
