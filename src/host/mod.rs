@@ -12,6 +12,7 @@ mod handle;
 mod logical_type;
 mod pool;
 mod process;
+mod python;
 mod scalar_function;
 mod stage;
 mod stream;
@@ -26,5 +27,6 @@ pub use pool::{Lease, Pool};
 #[cfg(feature = "failpoints")]
 pub use process::raise;
 pub use process::{Signal, at_exit, guard, spawn};
+pub use python::at_python_exit;
 pub use scalar_function::{ScalarCall, ScalarFunction};
 pub use stream::Stream;

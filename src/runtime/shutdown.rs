@@ -13,6 +13,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 pub const KEEP_ALIVE: &CStr = c"lakefront_keep_alive";
+const PYTHON_SCANS: &CStr = c"python_enable_replacements";
 const PERIOD: Duration = Duration::from_millis(100);
 const LAST_FLUSH: Duration = Duration::from_secs(5);
 /// How long interrupted work gets to unwind.
@@ -65,7 +66,17 @@ impl Database {
         })?;
         DATABASES.lock().push((std::process::id(), self.clone()));
         hook_exit();
+        if self.pool.get()?.setting(PYTHON_SCANS).is_some() {
+            host::at_python_exit(|| databases().iter().for_each(|database| database.keep_out_of_python()));
+        }
         Ok(())
+    }
+
+    /// DuckLake looks for tables that its catalog may lack, and DuckDB's Python client then looks among Python's
+    /// variables. That would crash a flush that runs while Python ends. In any other host the statement fails.
+    fn keep_out_of_python(&self) {
+        let switch_off = format!("SET GLOBAL {} = false", PYTHON_SCANS.to_string_lossy());
+        let _ = self.pool.get().and_then(|connection| connection.execute(&switch_off));
     }
 
     fn is_abandoned(&self) -> bool {
@@ -99,6 +110,7 @@ impl Database {
             return;
         }
         self.monitor.stop();
+        self.keep_out_of_python();
         let lakes = self.lakes();
         let close = |lake: &Arc<super::OpenLake>| {
             let lake = lake.clone();
