@@ -9,8 +9,8 @@ from harness import Child, Connection, Lake, rows, value
 COLUMNS = "(id BIGINT, status VARCHAR, amount DOUBLE)"
 NO_FLUSH = {"flush_interval": "1 hour", "flush_rows": 10**9}
 
-# Inlining is on, as by default. With the default ten retries, rival writers fail. Of the waits that were tried with eight
-# writers (0 to 300 ms, level or growing), this one gave the most commits a second.
+# Inlining is on, as by default. With the default ten retries, rival writers fail. Of the waits that were tried with
+# eight writers (0 to 300 ms, level or growing), this one gave the most commits a second.
 STOCK_SETTINGS = """SET SESSION ducklake_max_retry_count = 100000; SET SESSION ducklake_retry_wait_ms = 300;
                     SET SESSION ducklake_retry_backoff = 1"""
 
