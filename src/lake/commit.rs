@@ -132,6 +132,10 @@ pub fn retry_conflicts<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     loop {
         match attempt().map_err(classify) {
             Err(cause) if cause.kind == Kind::Conflict && backoff.pause() => {}
+            Err(cause) if cause.kind == Kind::Conflict => {
+                let advice = "What is pending stays safe in the WAL. Try again when the other writers leave a gap";
+                return Err(error!(Conflict, "every commit for {WAIT_LIMIT:?} met a conflict. {advice} ({cause})"));
+            }
             outcome => return outcome,
         }
     }
