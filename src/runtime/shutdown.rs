@@ -73,10 +73,11 @@ impl Database {
     }
 
     /// DuckLake looks for tables that its catalog may lack, and DuckDB's Python client then looks among Python's
-    /// variables. That would crash a flush that runs while Python ends. In any other host the statement fails.
+    /// variables. That would crash a flush that runs while Python ends.
     fn keep_out_of_python(&self) {
-        let switch_off = format!("SET GLOBAL {} = false", PYTHON_SCANS.to_string_lossy());
-        let _ = self.pool.get().and_then(|connection| connection.execute(&switch_off));
+        if let Some(connection) = self.pool.get().ok().filter(|connection| connection.setting(PYTHON_SCANS).is_some()) {
+            let _ = connection.execute(&format!("SET GLOBAL {} = false", PYTHON_SCANS.to_string_lossy()));
+        }
     }
 
     fn is_abandoned(&self) -> bool {
