@@ -51,7 +51,7 @@ def show(db: Connection, sql: str) -> None:
 def write_with_lakefront(catalog: Path, events: list[Event]) -> float:
     with connect() as db:
         print("1. Open a lake, and declare a key. The flusher is slowed down, to show rows that are still pending.\n")
-        show(db, f"CALL lakefront_open('lake', catalog => {literal(catalog)}, flush_interval => '1 minute')")
+        show(db, f"CALL lakefront_open('lake', catalog => {literal(catalog)}, flush_interval => '1 hour')")
         show(db, CREATE)
         show(db, "CALL lakefront_set_key('lake', 'orders', ['id'])")
 
@@ -65,7 +65,7 @@ def write_with_lakefront(catalog: Path, events: list[Event]) -> float:
 
         print("4. A flush folds them by key, and commits them as one snapshot.\n")
         show(db, "CALL lakefront_flush('lake')")
-        show(db, "SELECT data_file, data_file_size_bytes FROM ducklake_list_files('lake', 'orders')")
+        show(db, "SELECT parse_filename(data_file) AS file FROM ducklake_list_files('lake', 'orders')")
         db.execute("CALL lakefront_close('lake')")
     return rate
 
