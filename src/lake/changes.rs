@@ -4,12 +4,14 @@
 //! left their transaction, date some deletes too early, and skip what has expired. All that is put right here.
 
 use super::history::Effect;
+use super::inlined::IS_INLINED;
 use super::{Lake, Moment, Schema};
 use crate::data::Table;
 use crate::error::{Result, bail, error};
 use crate::host::{Bound, Connection, Pool, Stream};
 use crate::sql;
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 /// One query covers at most this many snapshots that change rows, and this many new rows unless it covers just one.
@@ -90,9 +92,13 @@ impl ChangeFeed {
             return Ok(Vec::new());
         }
         let (laid_out_at, new_rows) = (self.laid_out_at(connection)?, self.new_rows(connection)?);
+        let tangles = self.tangles(connection)?;
+        let is_tangled = |effect: &Effect| effect.deletes && tangles.iter().any(|span| span.contains(&effect.snapshot));
         let mut groups: Vec<(i64, Vec<&Effect>)> = Vec::new();
         for effect in wanted {
-            let rows = new_rows.get(&effect.snapshot).copied().unwrap_or_default();
+            // Too many for any window to share.
+            let alone = is_tangled(effect).then_some(WINDOW_ROWS + 1);
+            let rows = alone.or(new_rows.get(&effect.snapshot).copied()).unwrap_or_default();
             match groups.last_mut() {
                 Some((total, group)) if *total + rows <= WINDOW_ROWS && group.len() < WINDOW_SNAPSHOTS => {
                     *total += rows;
@@ -101,7 +107,12 @@ impl ChangeFeed {
                 _ => groups.push((rows, vec![effect])),
             }
         }
-        Ok(groups.iter().map(|(_, group)| self.window(group, &effects, laid_out_at)).collect())
+        let window = |(_, group): &(i64, Vec<&Effect>)| {
+            // A scan has the columns of the snapshot at which it ends.
+            let end = group[group.len() - 1].snapshot.max(laid_out_at);
+            self.window(group, &effects, end, is_tangled(group[0]))
+        };
+        Ok(groups.iter().map(window).collect())
     }
 
     /// Fixes what the open transaction sees of the lake, and fails if the window has expired by then.
@@ -162,10 +173,39 @@ impl ChangeFeed {
         self.lake.catalog_rows(connection, &query)?.iter().map(|row| Ok((row.get(0)?, row.get(1)?))).collect()
     }
 
-    /// A scan has the columns of the snapshot at which it ends, so none ends before `laid_out_at`.
-    fn window(&self, group: &[&Effect], effects: &[Effect], laid_out_at: i64) -> Window {
+    /// The spans of snapshots that replaced rows whose versions now lie in one file, as after a flush of inlined rows.
+    /// DuckLake gives all the deleted versions of such a row one date.
+    fn tangles(&self, connection: &Connection) -> Result<Vec<RangeInclusive<i64>>> {
+        let query = format!(
+            "SELECT deletes.begin_snapshot, data.partial_max
+             FROM {{ducklake_data_file}} AS data JOIN {{ducklake_delete_file}} AS deletes USING (data_file_id)
+             WHERE data.table_id = {} AND deletes.begin_snapshot <= data.partial_max",
+            self.table.id
+        );
+        self.lake.catalog_rows(connection, &query)?.iter().map(|row| Ok(row.get(0)?..=row.get(1)?)).collect()
+    }
+
+    /// SQL for the snapshot of a row that a scan up to `end` shows as deleted, where dates in files cannot be trusted:
+    /// `last`, unless a scan of the later snapshots shows it too. Stock's rewrites are dated right, and delete nothing.
+    fn date_by_difference(&self, effects: &[Effect], last: i64, end: i64) -> String {
+        let rewrites = effects.iter().filter(|one| one.is_stock_rewrite()).map(|one| one.snapshot.to_string());
+        let is_rewrite = format!("list_contains([{}]::BIGINT[], snapshot_id)", sql::list(rewrites));
+        if end == last {
+            return last.to_string();
+        }
+        format!(
+            "CASE WHEN {IS_INLINED} THEN CASE WHEN snapshot_id <= {last} THEN {last} END
+                  WHEN NOT {is_rewrite} AND hash(filename, file_row_number) NOT IN (
+                      SELECT hash(filename, file_row_number)
+                      FROM (SELECT snapshot_id, filename, file_row_number, rowid FROM {} OFFSET 0) WHERE NOT {is_rewrite}
+                  ) THEN {last} END",
+            self.source("deletions", last + 1, end)
+        )
+    }
+
+    /// A tangled window is one snapshot.
+    fn window(&self, group: &[&Effect], effects: &[Effect], end: i64, is_tangled: bool) -> Window {
         let (first, last) = (group[0].snapshot, group[group.len() - 1].snapshot);
-        let end = last.max(laid_out_at);
         let Some(first_delete) = group.iter().find(|one| one.deletes).map(|one| one.snapshot) else {
             if first == end {
                 return Window { sql: self.insertions_sql(first, end), needs: (first, end) };
@@ -180,7 +220,8 @@ impl ChangeFeed {
         let start = before.map_or(first_delete, |one| one.snapshot + 1).min(first_delete);
         let deleting = effects.iter().filter(|one| one.deletes && (start..=last).contains(&one.snapshot));
         let cases: String = deleting.map(|one| format!("WHEN snapshot_id <= {0} THEN {0} ", one.snapshot)).collect();
-        let deletions = self.scan(false, start, end, &format!("CASE {cases}END"));
+        let date = if is_tangled { self.date_by_difference(effects, last, end) } else { format!("CASE {cases}END") };
+        let deletions = self.scan(false, start, end, &date);
         let candidates = format!("{deletions} UNION ALL {}", self.scan(true, first, end, "snapshot_id"));
         Window { sql: self.paired_sql(group, &candidates), needs: (first.min(start - 1).max(effects[0].snapshot), end) }
     }
@@ -191,7 +232,7 @@ impl ChangeFeed {
         let cells = cells(&self.table);
         format!(
             "(SELECT ({snapshot})::BIGINT AS snapshot, rowid AS id, {is_new} AS is_new, TRY(struct_pack({cells})) AS cells,
-                     hash(filename, CASE WHEN starts_with(filename, 'ducklake_inlined_data_') THEN {} ELSE file_row_number END)
+                     hash(filename, CASE WHEN {IS_INLINED} THEN {} ELSE file_row_number END)
                      AS place
               FROM (SELECT snapshot_id, rowid, filename, file_row_number, * FROM {} OFFSET 0))",
             i64::from(is_new),

@@ -169,6 +169,6 @@ fn in_files<'a>(paths: impl Iterator<Item = &'a str>) -> String {
 }
 
 /// The table, with none of its columns hiding one of DuckLake's own.
-fn renamed(attachment: &str, table: &Table) -> String {
+pub(super) fn renamed(attachment: &str, table: &Table) -> String {
     format!("{} AS stored({})", table.path(attachment), super::changes::cells(table))
 }

@@ -51,6 +51,11 @@ impl Effect {
         }
     }
 
+    /// lakefront's own is an update, and so inserts.
+    pub fn is_stock_rewrite(&self) -> bool {
+        self.is_rewrite && self.deletes && !self.inserts
+    }
+
     pub fn changes_rows(&self) -> bool {
         (self.inserts || self.deletes) && !self.is_rewrite
     }
@@ -112,6 +117,11 @@ impl Lake {
                 ),
             ),
         }
+    }
+
+    /// Whether stock's rewrite may have narrowed a table's statistics after `lo`. DuckLake reads old snapshots by them.
+    pub fn has_narrowed(&self, connection: &Connection, table_id: i64, lo: i64, hi: i64) -> Result<bool> {
+        Ok(lo < hi && self.effects(connection, table_id, lo + 1, hi)?.iter().any(Effect::is_stock_rewrite))
     }
 
     /// In order, for the snapshots from `lo` to `hi` that have not expired.

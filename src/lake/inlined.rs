@@ -1,13 +1,16 @@
 //! Rows and deletes that are kept in the catalog: counting them, moving them to Parquet, and purging the dead ones.
 
 use super::{Catalog, Lake};
-use crate::data::Table;
+use crate::data::{Batch, Table};
 use crate::error::Result;
 use crate::host::Connection;
 use crate::sql;
 
 /// No snapshot has an id this high, so none sees a row that begins here.
 pub(super) const NEVER: i64 = 1 << 62;
+
+/// SQL for whether a scanned row is inlined.
+pub(super) const IS_INLINED: &str = "starts_with(filename, 'ducklake_inlined_data_')";
 
 /// What one table has inlined.
 #[derive(Clone, Copy, Debug, Default)]
@@ -69,6 +72,27 @@ impl Lake {
             }
         };
         Ok(exists.then_some(store))
+    }
+
+    /// Whether DuckLake has inlined a struct as SQL that it cannot read back. On Postgres, trying invalidates the database.
+    pub fn has_unreadable_structs(&self, connection: &Connection, table: &Table) -> Result<bool> {
+        if !matches!(self.catalog, Catalog::Postgres(_)) || !table.fields.iter().any(|field| field.ty.is_nested()) {
+            return Ok(false);
+        }
+        for store in self.inlined_stores(connection, &format!("table_id = {}", table.id))? {
+            let rows =
+                format!("SELECT 1 FROM {{{store}}} AS stored WHERE CAST(stored AS TEXT) LIKE '%'': CAST(''% AS %'");
+            if self.catalog_value(connection, &format!("SELECT EXISTS ({rows})"))? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// One column of a table's live inlined rows.
+    pub fn inlined_column(&self, connection: &Connection, table: &Table, position: usize) -> Result<Batch> {
+        let rows = super::compaction::renamed(&self.name, table);
+        connection.query(&format!("SELECT c{position} FROM {rows} WHERE {IS_INLINED}"))
     }
 
     /// Makes DuckLake's flush safe for one table. Call [`Lake::retire_empty_stores`] afterwards.

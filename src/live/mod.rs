@@ -16,6 +16,7 @@ use crate::store::{Position, Store};
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 use tail::Tail;
 use views::Views;
 
@@ -39,6 +40,7 @@ pub struct Reader {
 pub struct Pin {
     pub position: Position,
     pub end: u64,
+    made: Instant,
     /// By table id.
     nets: Mutex<HashMap<i64, Option<Arc<Net>>>>,
 }
@@ -60,7 +62,7 @@ impl Pin {
     /// For a caller that has just asked the log for its end.
     pub fn at(store: &Store, connection: &Connection, end: u64) -> Result<Self> {
         let position = store.position(connection)?;
-        Ok(Self { end: end.max(position.watermark), position, nets: Mutex::default() })
+        Ok(Self { end: end.max(position.watermark), position, made: Instant::now(), nets: Mutex::default() })
     }
 }
 

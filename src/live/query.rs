@@ -2,12 +2,15 @@
 
 use super::{Live, Reader};
 use crate::data::{Batch, Table};
-use crate::error::{Result, error};
+use crate::error::{Result, bail, error};
 use crate::host::Connection;
 use crate::lake::books::WritePath;
 use crate::pending::Net;
 use crate::sql;
 use crate::store::Store;
+
+/// A pin this young is the statement's own: a delete and a rewrite take longer.
+const FRESH: std::time::Duration = std::time::Duration::from_millis(10);
 
 /// A part of a table's pending rows, as `__lakefront_pending` gives it.
 #[derive(Clone, Copy)]
@@ -49,6 +52,16 @@ impl Live {
         let table = table.ok_or_else(|| {
             error!(Invalid, "the table {schema}.{name} does not exist at the snapshot that this transaction reads")
         })?;
+        if pin.made.elapsed() > FRESH
+            && store.lake.has_narrowed(
+                connection,
+                table.id,
+                pin.position.snapshot.id,
+                store.snapshot(connection)?.id,
+            )?
+        {
+            bail!(Conflict, "this transaction is too old, as DuckLake has rewritten {table} since: start a new one");
+        }
         let net = self.net(store, connection, &pin, table)?;
         let pending = |part: Part| {
             let (lake, Reader { connection, transaction }) = (sql::literal(&store.lake.name), reader);

@@ -1,8 +1,9 @@
 //! Moves inlined rows and deletes to Parquet, a table at a time. lakefront's own tables stay inlined.
 
 use super::{Done, Run};
-use crate::data::{Row, Table, row};
+use crate::data::{Field, Row, Table, Type, row};
 use crate::error::{Context, Kind, Result, bail};
+use crate::fit::check_faithful;
 use crate::flush;
 use crate::host::Connection;
 use crate::lake::compaction::unrivalled;
@@ -21,6 +22,10 @@ pub(super) fn step(run: &Run) -> Result<Done> {
             done.count += inlined.rows;
             continue;
         }
+        if let Some(obstacle) = obstacle(connection, &store.lake, table)? {
+            done.notes.push(obstacle);
+            continue;
+        }
         match flush_table(connection, &store.lake, Some(store), table) {
             Ok(rows) => done.count += rows,
             Err(cause) if cause.kind == Kind::Conflict => {
@@ -29,6 +34,9 @@ pub(super) fn step(run: &Run) -> Result<Done> {
             Err(cause) => outcome = outcome.and(Err(cause)),
         }
         run.breathe()?;
+    }
+    if !run.options.dry_run {
+        store.lake.retire_empty_stores(connection)?;
     }
     outcome.map(|()| done)
 }
@@ -55,14 +63,44 @@ pub fn flush_inlined_data(
             .collect(),
     };
     store.map(|store| flush::flush(store, connection)).transpose()?;
-    let mut rows = Vec::new();
+    let (mut rows, mut obstacles) = (Vec::new(), Vec::new());
     for table in tables {
-        if !lake.inlined(connection, table.id)?.is_empty() {
+        if lake.inlined(connection, table.id)?.is_empty() {
+            continue;
+        }
+        if let Some(obstacle) = obstacle(connection, lake, table)? {
+            obstacles.push(obstacle);
+        } else {
             let flushed = flush_table(connection, lake, store, table)?;
             rows.extend((flushed > 0).then(|| row![&table.schema, &table.name, flushed]));
         }
     }
+    lake.retire_empty_stores(connection)?;
+    if !obstacles.is_empty() {
+        bail!(Invalid, "{}. Any other tables are flushed", obstacles.join("; "));
+    }
     Ok(rows)
+}
+
+/// Why a table's rows must stay inlined. Plain SQL can inline values that would not survive the flush.
+fn obstacle(connection: &Connection, lake: &Lake, table: &Table) -> Result<Option<String>> {
+    if lake.has_unreadable_structs(connection, table)? {
+        return Ok(Some(format!("{table} stays inlined: DuckLake cannot read a struct that plain SQL inlined in it")));
+    }
+    for (position, field) in table.fields.iter().enumerate().filter(|(_, field)| is_lossy(field)) {
+        if let Err(misfit) =
+            lake.inlined_column(connection, table, position)?.columns.iter().try_for_each(check_faithful)
+        {
+            return Ok(Some(format!("{table} stays inlined: column {}: {}", field.name, misfit.cause)));
+        }
+    }
+    Ok(None)
+}
+
+/// Whether Parquet holds only some of a column's values.
+fn is_lossy(field: &Field) -> bool {
+    matches!(field.ty, Type::HugeInt | Type::UHugeInt | Type::Interval | Type::TimeTz)
+        || field.children.iter().any(is_lossy)
 }
 
 fn flush_table(connection: &Connection, lake: &Lake, store: Option<&Store>, table: &Table) -> Result<u64> {
@@ -82,8 +120,7 @@ fn flush_table(connection: &Connection, lake: &Lake, store: Option<&Store>, tabl
         };
         // If DuckLake repeats this commit, the inlined deletes stay beside their copies, and deleted rows come back.
         let has_deletes = lake.inlined(connection, table.id)?.deletes.is_some();
-        let rows = if has_deletes { unrivalled(connection, commit) } else { commit() }?;
-        lake.retire_empty_stores(connection).map(|()| rows)
+        if has_deletes { unrivalled(connection, commit) } else { commit() }
     };
     retry_conflicts(attempt).context(|| format!("table {table}"))
 }

@@ -23,7 +23,9 @@ pub(super) fn step(run: &Run) -> Result<Done> {
     if orphans.old.count > 0 && !options.dry_run {
         // An open commit's files look like orphans. Those of a commit that begins after the cutoff are too young.
         std::thread::sleep(Duration::from_micros((cutoff + SECOND / 20 - now_micros()).max(0) as u64));
-        if poll(PATIENCE, || Ok(store.locks.oldest_base()?.is_none().then_some(())))?.is_none() {
+        let newest = store.snapshot(connection)?.id;
+        let have_ended = || Ok(store.locks.oldest_base()?.is_none_or(|base| base > newest).then_some(()));
+        if poll(PATIENCE, have_ended)?.is_none() {
             return Ok(Done::skipped("a commit is under way, and its files look like orphans"));
         }
         orphans = store.lake.orphans(connection, cutoff)?;
