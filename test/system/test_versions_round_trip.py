@@ -270,6 +270,13 @@ def test_maintenance_on_a_working_catalog_spares_the_files_of_other_versions(rep
     for key in repo.keys("data/"):
         repo.age(key)
 
+    files, snapshots = repo.keys("data/"), rows(db, "SELECT snapshot_id FROM lake.snapshots()")
+    rows(db, "CALL lakefront_maintain('lake', retention => '0 seconds', grace => '0 seconds')")
+    assert set(files) <= set(repo.keys("data/"))
+    assert set(snapshots) <= set(rows(db, "SELECT snapshot_id FROM lake.snapshots()"))
+    with pytest.raises(duckdb.Error, match="working catalog"):
+        rows(db, "CALL lakefront_expire_snapshots('lake', older_than => now())")
+
     with repo.stock(attach_sql) as stock:
         rows(stock, "CALL lake.set_option('expire_older_than', '0 seconds'); CHECKPOINT lake; CHECKPOINT lake")
         assert value(stock, "SELECT count(*) FROM ducklake_list_files('lake', 't')") == 1
