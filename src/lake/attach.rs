@@ -198,7 +198,9 @@ impl Twin {
                 "parquet_version" => value.trim_start_matches('V').to_owned(),
                 _ => value,
             };
-            let mut arguments = vec![sql::literal(&self.name), sql::literal(&key), sql::literal(&value)];
+            // Some flags, such as hive_file_pattern, are not taken as text.
+            let value = if value == "true" || value == "false" { value } else { sql::literal(&value) };
+            let mut arguments = vec![sql::literal(&self.name), sql::literal(&key), value];
             arguments.extend(option.get::<Option<String>>(2)?.map(|name| format!("schema => {}", sql::literal(&name))));
             arguments
                 .extend(option.get::<Option<String>>(3)?.map(|name| format!("table_name => {}", sql::literal(&name))));
