@@ -4,6 +4,7 @@
 //! `<path>.lakefront` says so even when the file can no longer be read, and is the lock that keeps other replicas out.
 
 use super::state::State;
+use super::tables;
 use crate::disk::{self, FileLock, Mode};
 use crate::error::{Context, Error, Result, bail, error};
 use crate::host::Connection;
@@ -16,6 +17,8 @@ use std::time::{Duration, Instant};
 
 const MARKER: &str = ".lakefront";
 const DRAFT: &str = ".lakefront-new-";
+/// What a DuckDB file holds before its first block.
+const HEADER_BYTES: u64 = 3 * 4096;
 /// How soon a replica tries again to get its path back from the readers of the file that it replaces.
 const MOVE_RETRY: Duration = Duration::from_secs(2);
 /// What DuckDB says of a file that it cannot read.
@@ -93,11 +96,18 @@ impl ReplicaFile {
         Ok(file)
     }
 
-    pub fn attach_if_sound(&self, connection: &Connection, name: &str) -> Result<()> {
-        match self.place {
-            Place::Home(_) => attach(connection, &self.path.to_string_lossy(), name, "READ_WRITE"),
-            _ => Ok(()),
+    pub fn attach_if_sound(&mut self, connection: &Connection, name: &str) -> Result<()> {
+        if !matches!(self.place, Place::Home(_)) {
+            return Ok(());
         }
+        let mut outcome = attach(connection, &self.path.to_string_lossy(), name, "READ_WRITE");
+        if outcome.is_ok() {
+            outcome = tables::renew_indexes(connection, name).inspect_err(|_| drop(detach(connection, name)));
+        }
+        if outcome.as_ref().is_err_and(is_damage) {
+            (self.place, outcome) = (Place::Nowhere, Ok(()));
+        }
+        outcome
     }
 
     /// Whether the database attached as `name` still has its file. This reads none of it.
@@ -229,8 +239,9 @@ fn inspect(connection: &Connection, database: &str, len: u64) -> Result<bool> {
 }
 
 fn is_cut_short(connection: &Connection, database: &str, len: u64) -> Result<bool> {
-    let size = "SELECT total_blocks * block_size FROM pragma_database_size() WHERE database_name =";
-    Ok(connection.value::<Option<u64>>(&format!("{size} {}", sql::literal(database)))?.is_some_and(|size| len < size))
+    let query = "SELECT total_blocks * block_size FROM pragma_database_size() WHERE database_name =";
+    let blocks: Option<u64> = connection.value(&format!("{query} {}", sql::literal(database)))?;
+    Ok(blocks.is_some_and(|blocks| len < HEADER_BYTES + blocks))
 }
 
 #[cfg(unix)]

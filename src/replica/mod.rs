@@ -87,8 +87,8 @@ impl Replica {
         }
         let schema = store.schema(connection)?;
         options.tables.iter().flatten().try_for_each(|table| schema.find(table).map(drop))?;
-        let file = options.path.as_ref().map(|path| ReplicaFile::claim(store, connection, path)).transpose()?;
-        match &file {
+        let mut file = options.path.as_ref().map(|path| ReplicaFile::claim(store, connection, path)).transpose()?;
+        match &mut file {
             None => file::attach(connection, ":memory:", name, "READ_WRITE")?,
             Some(file) => file.attach_if_sound(connection, name)?,
         }

@@ -1,7 +1,8 @@
 //! The SQL that copies a table into a replica, and that carries the lake's changes over to it.
 
+use super::state::State;
 use crate::data::{Table, Type};
-use crate::error::{Result, bail};
+use crate::error::{Kind, Result, bail};
 use crate::host::Connection;
 use crate::lake::ChangeFeed;
 use crate::sql;
@@ -27,15 +28,35 @@ pub fn copy(connection: &Connection, database: &str, table: &Table, source: &str
         .map(|field| format!("{} {} {}", sql::identifier(&field.name), field.ty, storage(&field.ty)));
     let columns = sql::list(columns);
     connection.execute(&format!("CREATE SCHEMA IF NOT EXISTS {schema}; CREATE OR REPLACE TABLE {path} ({columns})"))?;
-    let key = sql::list(table.key_fields().map(|field| sql::identifier(&field.name)));
     // DuckDB searches only an index of one column. For a longer key, the order lets it skip most of the table.
-    let order = if table.key.len() > 1 { format!("ORDER BY {key}") } else { String::new() };
+    let order = if table.key.len() > 1 { format!("ORDER BY {}", key_sql(table)) } else { String::new() };
     let row_count = connection.value(&format!("INSERT INTO {path} FROM {source} {order}"))?;
     if table.is_keyed() {
-        let index = format!("key_{}_{:08x}", table.id, uuid::Uuid::new_v4().as_fields().0);
-        connection.execute(&format!("CREATE INDEX {index} ON {path} ({key})"))?;
+        connection.execute(&index_sql(database, table))?;
     }
     Ok(row_count)
+}
+
+fn index_sql(database: &str, table: &Table) -> String {
+    format!("CREATE INDEX key_{} ON {} ({})", table.id, table.path(database), key_sql(table))
+}
+
+fn key_sql(table: &Table) -> String {
+    sql::list(table.key_fields().map(|field| sql::identifier(&field.name)))
+}
+
+/// No query reads the whole of an index, so damage in one would lie in wait.
+pub fn renew_indexes(connection: &Connection, database: &str) -> Result<()> {
+    let tables = State::load(connection, database)?.map(|state| state.tables).unwrap_or_default();
+    for table in tables.values().filter(|table| table.is_keyed()) {
+        let index = sql::path(&[database, &table.schema, &format!("key_{}", table.id)]);
+        match connection.execute(&format!("DROP INDEX IF EXISTS {index}; {}", index_sql(database, table))) {
+            // The first sync replaces a table that is missing.
+            Err(cause) if cause.kind == Kind::Invalid => {}
+            outcome => outcome?,
+        }
+    }
+    Ok(())
 }
 
 /// The rows that came into a table of the lake or left it, as `is_new, c0, c1, ...`.
