@@ -23,7 +23,7 @@ RELEASE := build/release/extension/lakefront/lakefront.duckdb_extension
 DEBUG := build/debug/extension/lakefront/lakefront.duckdb_extension
 CONDA := micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 
-.PHONY: release debug demo shell test lint format bench clean runtime tools servers clients
+.PHONY: release debug demo followers shell test lint format bench clean runtime tools servers clients
 .PHONY: configure configure_ci set_duckdb_version set_duckdb_tag test_release test_debug
 # Both builds pass through the same file in target/.
 .NOTPARALLEL:
@@ -44,6 +44,9 @@ $(DEBUG): $(SOURCES)
 
 demo: release runtime
 	$(BIN)/python -m examples.demo
+
+followers: release runtime servers
+	$(BIN)/python -m examples.followers
 
 shell: release runtime
 	@$(BIN)/python -m scripts.shell $(ARGS)
