@@ -21,8 +21,10 @@ const DRAFT: &str = ".lakefront-new-";
 const HEADER_BYTES: u64 = 3 * 4096;
 /// How soon a replica tries again to get its path back from the readers of the file that it replaces.
 const MOVE_RETRY: Duration = Duration::from_secs(2);
+const REPLAY_FAILED: &str = "Failure while replaying WAL";
 /// What DuckDB says of a file that it cannot read.
-const DAMAGE: [&str; 6] = [
+const DAMAGE: [&str; 7] = [
+    REPLAY_FAILED,
     "orrupt database file",
     "not a valid DuckDB database",
     "Could not read enough bytes",
@@ -83,7 +85,13 @@ impl ReplicaFile {
         let lock = was_ours.then(|| take_lock(path)).transpose()?;
         let mut place = Place::Nowhere;
         if let Some(metadata) = path.metadata().ok().filter(|metadata| metadata.len() > 0) {
-            match visit(connection, path, "READ_ONLY", |database| inspect(connection, database, metadata.len())) {
+            let look = |mode| visit(connection, path, mode, |database| inspect(connection, database, path));
+            let found = match look("READ_ONLY") {
+                // After a crash, DuckDB has to write in order to replay the making of an index.
+                Err(cause) if was_ours && cause.message.contains(REPLAY_FAILED) => look("READ_WRITE"),
+                found => found,
+            };
+            match found {
                 Ok(true) => place = Place::Home(metadata),
                 Ok(false) => return Err(foreign("")),
                 Err(cause) if is_damage(&cause) && was_ours => {}
@@ -225,14 +233,14 @@ pub fn is_damage(cause: &Error) -> bool {
 }
 
 /// Whether a database is a replica. DuckDB checks a block only as it reads it, so every column is read.
-fn inspect(connection: &Connection, database: &str, len: u64) -> Result<bool> {
+fn inspect(connection: &Connection, database: &str, path: &Path) -> Result<bool> {
     let Some(state) = State::load(connection, database)? else { return Ok(false) };
     for table in state.tables.values() {
         let outcome = connection.execute(&format!("SELECT bit_xor(hash(COLUMNS(*))) FROM {}", table.path(database)));
         // The first sync replaces a table that is missing.
         outcome.or_else(|cause| if is_damage(&cause) { Err(cause) } else { Ok(()) })?;
     }
-    if is_cut_short(connection, database, len)? {
+    if is_cut_short(connection, database, path.metadata()?.len())? {
         bail!(Corrupt, "Corrupt database file: it is cut short");
     }
     Ok(true)

@@ -256,9 +256,10 @@ def test_a_crash_in_a_sync_leaves_the_old_state_or_the_new(lake, path, point):
     write(db, 2)
     with pytest.raises(ChildDied):
         replicate(lake.spawn(flusher=False, failpoints=f"replica.{point}=return(kill)"), path)
-    rows(db, f"ATTACH '{path}' AS left_behind (READ_ONLY)")
+    for suffix in ("", ".wal"):
+        shutil.copy(f"{path}{suffix}", f"{path}.copy{suffix}")
+    rows(db, f"ATTACH '{path}.copy' AS left_behind")
     assert content(db, "left_behind") == (content(db, "lake_live") if point == "after_commit" else old)
-    rows(db, "DETACH left_behind")
     assert (replicate(db, path), is_current(db)) == ("none" if point == "after_commit" else "incremental", True)
 
 
