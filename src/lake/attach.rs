@@ -45,6 +45,16 @@ impl Attach<'_> {
         }
         match self.attach(connection, options) {
             Err(cause) if cause.message.contains("creating a new DuckLake is explicitly disabled") => Ok(false),
+            // DuckDB has seen what the file is, and has handed a DuckDB file's options to SQLite.
+            Err(cause) if matches!(self.catalog, Catalog::DuckDb(_)) && cause.message.contains("for SQLite Attach") => {
+                bail!(Invalid, "its catalog is a SQLite file: put 'sqlite:' in front of the path")
+            }
+            Err(cause) if matches!(self.catalog, Catalog::Sqlite(_)) && cause.message.contains("is not a database") => {
+                bail!(
+                    Invalid,
+                    "its catalog is not a SQLite file, or is damaged: for a DuckDB file, leave out 'sqlite:'"
+                )
+            }
             outcome => outcome.map(|()| true),
         }
     }
@@ -99,10 +109,14 @@ fn absolute(data_path: &str) -> Result<String> {
     }
 }
 
+pub fn is_name_taken(connection: &Connection, name: &str) -> Result<bool> {
+    let taken = format!("SELECT 1 FROM duckdb_databases() WHERE lower(database_name) = lower({})", sql::literal(name));
+    Ok(name.eq_ignore_ascii_case("main") || !connection.rows(&taken)?.is_empty())
+}
+
 /// DuckDB finds that a name is taken only after DuckLake has made its catalog, and can crash as it undoes that.
 pub fn check_name_is_free(connection: &Connection, name: &str) -> Result<()> {
-    let taken = format!("SELECT 1 FROM duckdb_databases() WHERE lower(database_name) = lower({})", sql::literal(name));
-    if name.eq_ignore_ascii_case("main") || !connection.rows(&taken)?.is_empty() {
+    if is_name_taken(connection, name)? {
         bail!(
             Invalid,
             "the name {name} is taken: choose another, or DETACH that database. \

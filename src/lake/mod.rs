@@ -25,7 +25,7 @@ mod snapshot;
 pub mod working;
 
 pub use activity::Activity;
-pub use attach::{Attach, Twin, check_name_is_free};
+pub use attach::{Attach, Twin, check_name_is_free, is_name_taken};
 pub use catalog::{Catalog, check_namespace};
 pub use changes::{ChangeFeed, Window};
 pub use cleanup::Tally;

@@ -94,13 +94,23 @@ impl Schema {
 
     /// A table by the name that a user gave.
     pub fn find(&self, name: &str) -> Result<&Arc<Table>> {
-        let found = match &sql::split_path(name)?[..] {
-            [table] => self.get("main", table),
-            [schema, table] => self.get(schema, table),
+        let path = sql::split_path(name)?;
+        let (schema, table) = match &path[..] {
+            [table] => ("main", table),
+            [schema, table] => (schema.as_str(), table),
             _ => bail!(Invalid, "{name} is no table's name: write 'table' or 'schema.table', without the lake"),
         };
-        found.ok_or_else(|| {
-            error!(Invalid, "there is no table {name}: check the name, or CREATE it in the lake and commit that first")
+        self.get(schema, table).ok_or_else(|| {
+            let advice = match self.schemas.iter().find_map(|schema| self.get(schema, table)) {
+                Some(other) if !self.has_schema(schema) || path.len() == 1 => {
+                    format!(
+                        "did you mean '{}.{}'? That is its schema and name, without the lake",
+                        other.schema, other.name
+                    )
+                }
+                _ => "check the name, or CREATE it in the lake and commit that first".into(),
+            };
+            error!(Invalid, "there is no table {name}: {advice}")
         })
     }
 

@@ -4,7 +4,7 @@ use super::Reader;
 use crate::data::Table;
 use crate::error::{Context, Result};
 use crate::host::Connection;
-use crate::lake::{Schema, books};
+use crate::lake::{Schema, books, is_name_taken};
 use crate::sql;
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -32,6 +32,16 @@ impl Views {
     pub fn attach(&self, connection: &Connection) -> Result<()> {
         let attach = format!("ATTACH ':memory:' AS {} (READ_WRITE)", sql::identifier(&self.database));
         connection.execute(&attach).context(|| format!("cannot attach its live views as {}", self.database))
+    }
+
+    /// The next `sync` then makes every view.
+    pub fn attach_if_missing(&self, connection: &Connection) -> Result<()> {
+        let mut shown = self.shown.lock();
+        if !is_name_taken(connection, &self.database)? {
+            self.attach(connection)?;
+            *shown = None;
+        }
+        Ok(())
     }
 
     pub fn detach(&self, connection: &Connection) -> Result<()> {

@@ -10,7 +10,7 @@ mod worker;
 pub use open_lake::OpenLake;
 pub use shutdown::KEEP_ALIVE;
 
-use crate::error::{Context, Result, bail, error};
+use crate::error::{Context, Result, bail};
 use crate::host::{Connection, Pool, Signal};
 use crate::lake::check_name_is_free;
 use crate::live;
@@ -44,11 +44,14 @@ impl Database {
     }
 
     pub fn get(&self, name: &str) -> Result<Arc<OpenLake>> {
-        self.find(name).map_or_else(
-            // If the database has been let go of, that is the cause.
-            || self.pool.get().and(Err(error!(Invalid, "no lake named '{name}' is open: call lakefront_open first"))),
-            Ok,
-        )
+        if let Some(lake) = self.find(name) {
+            return Ok(lake);
+        }
+        // If the database has been let go of, that is the cause.
+        self.pool.get()?;
+        let open: Vec<_> = self.lakes().iter().map(|lake| format!("'{}'", lake.store.lake.name)).collect();
+        let choice = if open.is_empty() { String::new() } else { format!(", or name {}", open.join(" or ")) };
+        bail!(Invalid, "no lake named '{name}' is open: call lakefront_open first{choice}")
     }
 
     pub fn lakes(&self) -> Vec<Arc<OpenLake>> {
@@ -65,8 +68,7 @@ impl Database {
         let connection = self.pool.get()?;
         self.forget_detached(&connection)?;
         let outcome = match self.find(name) {
-            Some(lake) if lake.options == options || options == OpenOptions::default() => Ok((lake, false)),
-            Some(_) => Err(error!(Invalid, "it is open with other options: call lakefront_close first")),
+            Some(lake) => lake.open_again(&connection, &options).map(|()| (lake, false)),
             None => self.start(&connection, name, options).map(|lake| (lake.clone(), lake.store.created)),
         };
         shutdown::hook_exit();

@@ -3,7 +3,7 @@
 use super::replicas::Replicas;
 use super::upkeep::Upkeep;
 use super::worker::Worker;
-use crate::error::{Context, Result};
+use crate::error::{Context, Result, bail};
 use crate::flush::{self, Flushed, Meter};
 use crate::host::{Connection, Pool};
 use crate::live::Live;
@@ -84,6 +84,16 @@ impl OpenLake {
         // Storage may be down while the log takes writes. Maintenance tries again, and reports.
         let _ = crate::maintain::claim(&self.store, connection);
         self.start_worker()
+    }
+
+    /// Changes nothing, except that it brings back live views that the user has detached.
+    pub(super) fn open_again(&self, connection: &Connection, options: &OpenOptions) -> Result<()> {
+        let differences = self.options.differences(options);
+        if !differences.is_empty() && *options != OpenOptions::default() {
+            bail!(Invalid, "it is open with other options ({}): call lakefront_close first", differences.join(", "));
+        }
+        self.live.views.attach_if_missing(connection)?;
+        self.sync_views(connection)
     }
 
     pub(super) fn last_flush(&self, connection: &Connection) -> Result<()> {

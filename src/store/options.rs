@@ -1,6 +1,7 @@
 //! The options of `lakefront_open`.
 
 use crate::error::{Result, bail};
+use crate::lake::Catalog;
 use crate::lake::books::WritePath;
 use crate::s3::S3Options;
 use std::time::Duration;
@@ -49,6 +50,31 @@ impl Default for Tuning {
 }
 
 impl OpenOptions {
+    /// The names of the options that differ. Two spellings of one catalog do not.
+    pub fn differences(&self, other: &Self) -> Vec<&'static str> {
+        let catalog = |options: &Self| options.catalog.as_deref().map(|text| Catalog::parse(text).ok());
+        let (ours, theirs) = (self.tuning, other.tuning);
+        let compared = [
+            ("catalog", self.catalog == other.catalog || catalog(self) == catalog(other)),
+            ("data_path", self.data_path == other.data_path),
+            ("namespace", self.namespace == other.namespace),
+            ("inlining_row_limit", self.inlining_row_limit == other.inlining_row_limit),
+            ("s3", self.s3 == other.s3),
+            ("wal", self.wal == other.wal),
+            ("encrypted", self.encrypted == other.encrypted),
+            ("read_only", self.read_only == other.read_only),
+            ("write_path", self.write_path == other.write_path),
+            ("retention", self.retention == other.retention),
+            ("wal_retention", self.wal_retention == other.wal_retention),
+            ("flusher", ours.flusher == theirs.flusher),
+            ("flush_interval", ours.flush_interval == theirs.flush_interval),
+            ("flush_rows", ours.flush_rows == theirs.flush_rows),
+            ("max_pending_bytes", ours.max_pending_bytes == theirs.max_pending_bytes),
+            ("maintain_interval", ours.maintain_interval == theirs.maintain_interval),
+        ];
+        compared.into_iter().filter(|(_, is_same)| !is_same).map(|(name, _)| name).collect()
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         self.namespace.as_deref().map_or(Ok(()), crate::lake::check_namespace)?;
         if self.retention.is_some_and(|retention| retention < SHORTEST_RETENTION) {

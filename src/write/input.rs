@@ -36,7 +36,8 @@ impl Names<'_> {
         if position.is_none() && !self.ignore_unknown {
             bail!(
                 Invalid,
-                "row {}: there is no column {name:.200}. The columns are {:.500}; ignore_unknown => true skips other fields",
+                "row {}: there is no column {name:.200}. The columns are {:.500}. Leave the field out, or \
+                 CALL with ignore_unknown => true",
                 row + 1,
                 self.known.join(", ")
             );

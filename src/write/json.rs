@@ -38,6 +38,10 @@ fn not_json(text: &str, cause: &serde_json::Error) -> crate::error::Error {
         _ if cause.is_eof() => "It is cut short: send whole values",
         [b'N', b'a', b'N', ..] | [b'I', b'n', b'f', ..] => "Write null, or put NaN and Infinity in double quotes",
         [b'\'', ..] => "JSON has double quotes only",
+        _ if !text.contains(['{', '[']) => {
+            "Send rows as structs or JSON objects. Those of a table or data frame t go in as in \
+             SELECT lakefront_upsert(lake, table, list(t)) FROM t"
+        }
         _ => "Send an object, an array of objects, or one object a line",
     };
     error!(Invalid, "the text is not JSON: {cause}. {advice}")

@@ -58,7 +58,11 @@ fn declare(store: &Store, connection: &Connection, id: i64, columns: &[String], 
 fn key_fields<'a>(table: &'a Table, columns: &[String]) -> Result<Vec<&'a Field>> {
     let mut fields: Vec<&Field> = Vec::new();
     for name in columns {
-        let field = &table.fields[table.position(name).ok_or_else(|| error!(Invalid, "there is no column {name}"))?];
+        let unknown = || {
+            let known = sql::list(table.fields.iter().map(|field| field.name.clone()));
+            error!(Invalid, "there is no column {name}. The columns are {known:.500}")
+        };
+        let field = &table.fields[table.position(name).ok_or_else(unknown)?];
         // Two values of these types can be equal and yet differ.
         if field.ty.is_nested() || matches!(field.ty, Type::Interval | Type::TimeTz | Type::Geometry | Type::Opaque(_))
         {
