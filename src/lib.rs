@@ -1,6 +1,6 @@
 //! lakefront: a write-ahead log in front of DuckLake, as a DuckDB extension. docs/design.md explains the protocol.
 //!
-//! A module imports only those in the rows below its own.
+//! A module imports only those in the rows below its own. The entry point, which is in `host`, calls [`load`].
 //!
 //! | Modules | Job |
 //! |---|---|

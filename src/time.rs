@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 /// The longest that a call waits for anything. DuckDB's C API cannot see Ctrl-C, so every wait needs an end.
 pub const WAIT_LIMIT: Duration = Duration::from_secs(30);
 
+pub const DAY_MICROS: i64 = 86_400_000_000;
+
 /// Microseconds since 1970, as DuckDB's timestamps count them.
 pub fn now_micros() -> i64 {
     chrono::Utc::now().timestamp_micros()

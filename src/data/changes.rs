@@ -5,6 +5,7 @@ use crate::error::{Result, error};
 use arrow::array::{Array, ArrayRef, AsArray, LargeBinaryArray, UInt8Array, UInt64Array};
 use arrow::datatypes::{UInt8Type, UInt64Type};
 use arrow::util::bit_util::{get_bit, set_bit};
+use std::borrow::Borrow;
 use std::sync::Arc;
 
 /// The numbers are part of the WAL's format.
@@ -90,7 +91,8 @@ impl Changes {
     }
 
     /// Joins parts that have one layout.
-    pub fn concat(parts: &[&Self]) -> Result<Self> {
+    pub fn concat(parts: &[impl Borrow<Self>]) -> Result<Self> {
+        let parts: Vec<&Self> = parts.iter().map(Borrow::borrow).collect();
         let first = *parts.first().ok_or_else(|| error!(Internal, "no changes to join"))?;
         if parts.len() == 1 {
             return Ok(first.clone());

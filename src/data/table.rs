@@ -85,6 +85,16 @@ impl Table {
         self.fields.iter().enumerate().map(name).collect()
     }
 
+    /// `c0, c1, ...`: names for the columns that hide none of DuckLake's own.
+    pub fn numbered_columns(&self) -> String {
+        crate::sql::list((0..self.fields.len()).map(|position| format!("c{position}")))
+    }
+
+    /// The table at a snapshot of the lake attached as `catalog`, in SQL, as `lake_row`.
+    pub fn at_snapshot(&self, catalog: &str, snapshot: i64) -> String {
+        format!("{} AS lake_row AT (VERSION => {snapshot})", self.path(catalog))
+    }
+
     /// The table's name in SQL, in the database attached as `catalog`.
     pub fn path(&self, catalog: &str) -> String {
         crate::sql::path(&[catalog, &self.schema, &self.name])

@@ -1,6 +1,7 @@
 //! Single values, for arguments, small results and bookkeeping. Users' rows never take this form.
 
 use crate::error::{Result, bail, error};
+use crate::time::DAY_MICROS;
 use std::time::Duration;
 
 /// DuckDB's `INTERVAL`.
@@ -20,8 +21,6 @@ impl Interval {
         u128::from(self.months as u32) | u128::from(self.days as u32) << 32 | u128::from(self.micros as u64) << 64
     }
 }
-
-const DAY_MICROS: i64 = 86_400_000_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {

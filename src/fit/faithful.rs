@@ -3,6 +3,7 @@
 use super::{Caster, Fit, Misfit, check_text};
 use crate::data::{Column, Interval, Type};
 use crate::error::{Result, bail};
+use crate::time::DAY_MICROS;
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::{DataType, Decimal128Type, Int64Type, UInt64Type};
 use arrow::row::{RowConverter, SortField};
@@ -18,7 +19,6 @@ const MAX_DEPTH: usize = 32;
 
 /// The low 24 bits of a `TIMETZ` in UTC.
 const UTC_OFFSET: u64 = 16 * 3600 - 1;
-const DAY_MICROS: i64 = 86_400_000_000;
 /// DuckDB can hold earlier times, and cannot write them as text.
 const FIRST_MICROS: i64 = i64::MIN / DAY_MICROS * DAY_MICROS;
 const FIRST_NANOS: i64 = i64::MIN / (DAY_MICROS * 1000) * (DAY_MICROS * 1000);

@@ -1,30 +1,25 @@
 //! Entries that can no longer be applied, as rows of `_lakefront.dead_letters`.
 
-use crate::data::{Batch, Changes, Op, Row, Type, Value, row};
+use crate::data::{Batch, Op, Row, Type, Value, row};
 use crate::error::{Error, Result};
 use crate::fit::escape_placeholders;
 use crate::host::Connection;
-use crate::pending::json_rows;
+use crate::lake::books;
+use crate::pending::json_rows_of_steps;
+use crate::store::Store;
 use crate::wal::Entry;
-use std::collections::HashMap;
 
 /// A row for each run of one operation on one table.
 pub fn compose(connection: &Connection, dead: &[(Entry, Error)]) -> Result<Batch> {
-    let mut by_layout: HashMap<i64, Vec<&Changes>> = HashMap::new();
-    dead.iter()
-        .flat_map(|(entry, _)| &entry.steps)
-        .for_each(|step| by_layout.entry(step.table.layout).or_default().push(step));
-    let mut objects = HashMap::new();
-    for (layout, steps) in by_layout {
-        objects.insert(layout, json_rows(connection, &Changes::concat(&steps)?)?.into_iter());
-    }
+    let steps: Vec<_> = dead.iter().flat_map(|(entry, _)| &entry.steps).collect();
+    let mut objects = json_rows_of_steps(connection, &steps)?.into_iter();
     let mut letters = Vec::new();
     for (entry, cause) in dead {
         let runs = entry.steps.iter().flat_map(|step| {
             step.ops.values().chunk_by(PartialEq::eq).map(move |run| (step, Op::from_code(run[0]), run.len()))
         });
         for (number, (step, op, len)) in runs.enumerate() {
-            let rows: Vec<_> = objects.get_mut(&step.table.layout).into_iter().flatten().take(len).collect();
+            let rows: Vec<_> = objects.by_ref().take(len).collect();
             // In JSON a placeholder can stand only inside a string, where the escape means the same.
             let rows = escape_placeholders(format!("[{}]", rows.join(",")), "\\u007B");
             let cause = escape_placeholders(cause.redacted(), "{ ");
@@ -39,6 +34,17 @@ pub fn for_damaged(lsn: u64, bytes: &[u8]) -> Result<Batch> {
     let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
     let (rows, error) = (format!(r#"[{{"bytes":"{hex}"}}]"#), "the entry was damaged, and lakefront_repair gave it up");
     batch(vec![row![lsn, 0u64, Value::Null, Value::Null, rows, error]])
+}
+
+/// The query that lists them, if the lake can have any.
+pub fn query(store: &Store, connection: &Connection) -> Result<Option<String>> {
+    Ok(store.has_books(connection)?.then(|| books::dead_letters_sql(&store.twin.name)))
+}
+
+/// Deletes those up to an LSN, and returns their number.
+pub fn purge(store: &Store, connection: &Connection, up_to: i64) -> Result<u64> {
+    let purge = || books::purge_dead_letters(connection, &store.twin.name, up_to);
+    if store.has_books(connection)? { store.change_books(connection, "purge dead letters", purge) } else { Ok(0) }
 }
 
 fn batch(letters: Vec<Row>) -> Result<Batch> {

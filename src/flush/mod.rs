@@ -1,6 +1,6 @@
 //! Moves entries from the log into the lake, exactly once. Any process may, at any time: the watermark is the fence.
 
-mod dead_letters;
+pub mod dead_letters;
 mod meter;
 mod trim;
 
@@ -82,7 +82,7 @@ fn flush_batch(store: &Store, connection: &Connection, position: &Position, end:
     let mut row_count = 0;
     let mut nets = Vec::new();
     for parts in resolved.tables.into_values() {
-        let changes = Changes::concat(&parts.iter().collect::<Vec<_>>())?;
+        let changes = Changes::concat(&parts)?;
         drop(parts);
         row_count += changes.len() as u64;
         nets.push(fold(&changes)?);

@@ -1,6 +1,6 @@
 //! The WAL feed, and consumers.
 
-use super::{Function, on_lake};
+use super::{Function, named_lake, on_lake};
 use crate::data::{Table, Type, row};
 use crate::error::Result;
 use crate::feed::consumers::{self, Polled, Subscription};
@@ -86,7 +86,7 @@ fn bind_wal(database: &Database, call: &Call) -> Result<Bound> {
 }
 
 fn wal(database: &Database, call: &Call) -> Result<Output> {
-    let (lake, table) = (database.get(&call.get::<String>("lake")?)?, call.state::<Described>()?.clone());
+    let (lake, table) = (named_lake(database, call)?, call.state::<Described>()?.clone());
     let entries = lake.named(Entries::open(&lake.store, &database.pool, table, call.get("after")?, limits(call)?))?;
     Ok(pages(database, lake, entries))
 }
@@ -112,7 +112,7 @@ fn bind_poll(database: &Database, call: &Call) -> Result<Bound> {
 }
 
 fn poll(database: &Database, call: &Call) -> Result<Output> {
-    let (lake, table) = (database.get(&call.get::<String>("lake")?)?, call.state::<Described>()?.clone());
+    let (lake, table) = (named_lake(database, call)?, call.state::<Described>()?.clone());
     let name: String = call.get("consumer")?;
     Ok(match lake.named(consumers::poll(&lake.store, &database.pool, &name, table, limits(call)?))? {
         Polled::Entries(entries) => pages(database, lake, entries),

@@ -1,6 +1,6 @@
 //! Opening, closing, flushing and watching lakes.
 
-use super::{Function, cast_argument, on_lake};
+use super::{Function, cast_argument, named_lake, on_lake};
 use crate::data::{Type, row};
 use crate::error::Result;
 use crate::flush;
@@ -110,7 +110,7 @@ fn close(database: &Database, call: &Call) -> Result<Output> {
 }
 
 fn flush(database: &Database, call: &Call) -> Result<Output> {
-    let lake = database.get(&call.get::<String>("lake")?)?;
+    let lake = named_lake(database, call)?;
     let flushed = lake.with(|_, connection| lake.flush(connection))?;
     let lsn = (lake.store.write_path == WritePath::Wal).then_some(flushed.lsn);
     Ok(Output::row(row![lsn, flushed.row_count, flushed.snapshot_id]))

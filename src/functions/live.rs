@@ -1,6 +1,6 @@
 //! What the live views call. Users do not.
 
-use super::Function;
+use super::{Function, named_lake};
 use crate::data::{Batch, Type, Value};
 use crate::error::Result;
 use crate::host::{Bound, Call, Connection, Output, ScalarCall, ScalarFunction};
@@ -48,7 +48,7 @@ pub fn pending() -> Function {
 }
 
 fn bind_pending(database: &Database, call: &Call) -> Result<Bound> {
-    let lake = database.get(&call.get::<String>("lake")?)?;
+    let lake = named_lake(database, call)?;
     let reader = Reader { connection: call.get("connection")?, transaction: call.get("transaction")? };
     let (table_id, part) = (call.get("table_id")?, Part::from_number(call.get("part")?)?);
     let batch = lake.named(lake.live.pending(&lake.store, &*database.pool.get()?, reader, table_id, part))?;

@@ -15,7 +15,7 @@ use crate::data::{Column, FromValue, Type};
 use crate::error::{Context, Result};
 use crate::fit::Caster;
 use crate::host::{Call, Connection, Host, TableFunction};
-use crate::runtime::Database;
+use crate::runtime::{Database, OpenLake};
 use crate::store::Store;
 use std::sync::Arc;
 
@@ -48,9 +48,14 @@ pub fn register(host: &Host, database: &Arc<Database>) -> Result<()> {
     scalars.try_for_each(|function| host.add_scalar_function(database, function))
 }
 
-/// Runs `work` on the open lake that the argument `lake` names.
+/// The open lake that the argument `lake` names.
+fn named_lake(database: &Database, call: &Call) -> Result<Arc<OpenLake>> {
+    database.get(&call.get::<String>("lake")?)
+}
+
+/// Runs `work` on that lake.
 fn on_lake<T>(database: &Database, call: &Call, work: impl FnOnce(&Store, &Connection) -> Result<T>) -> Result<T> {
-    database.get(&call.get::<String>("lake")?)?.with(work)
+    named_lake(database, call)?.with(work)
 }
 
 /// An argument that is declared `ANY`, cast to `ty`. DuckDB casts a named argument from text, but not a positional one.

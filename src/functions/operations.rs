@@ -1,10 +1,10 @@
 //! Files, snapshots, changes and maintenance.
 
-use super::{Function, cast_argument, on_lake};
+use super::{Function, cast_argument, named_lake, on_lake};
 use crate::data::{Type, row};
 use crate::error::{Context, Result, bail};
 use crate::host::{Call, Connection, Output, Parameter};
-use crate::lake::{ChangeFeed, Expiry, Lake, Moment, Schema};
+use crate::lake::{ChangeFeed, Expiry, Lake, Moment};
 use crate::runtime::Database;
 use crate::store::Store;
 use crate::{maintain, sql};
@@ -118,13 +118,7 @@ fn list_files(database: &Database, call: &Call) -> Result<Output> {
         (Some(_), Some(_)) => bail!(Invalid, "give snapshot_version or snapshot_time, not both"),
         (id, time) => id.map(Moment::Id).or(time.map(Moment::Time)),
     };
-    on_any_lake(database, call, |lake, connection| {
-        let snapshot =
-            moment.map_or_else(|| lake.snapshot(connection), |moment| lake.snapshot_at(connection, moment))?;
-        let schema = Schema::load(connection, lake, &lake.name, snapshot)?;
-        let table = schema.find(&table)?;
-        lake.list_files(connection, table, schema.folder(table), snapshot.id).map(Output::batch)
-    })
+    on_any_lake(database, call, |lake, connection| lake.list_files(connection, &table, moment).map(Output::batch))
 }
 
 fn expire_snapshots(database: &Database, call: &Call) -> Result<Output> {
@@ -148,7 +142,7 @@ fn maintain(database: &Database, call: &Call) -> Result<Output> {
         dry_run: call.flag("dry_run")?,
         is_thorough: true,
     };
-    let lake = database.get(&call.get::<String>("lake")?)?;
+    let lake = named_lake(database, call)?;
     lake.with(|_, connection| lake.maintain(connection, options)).map(Output::Rows)
 }
 
@@ -187,12 +181,7 @@ fn with_feed<T>(
     let (lo, hi) = (moment(database, call, "lo")?, moment(database, call, "hi")?);
     let table = table_name(call.get("table")?, call.get("schema")?)?;
     on_any_lake(database, call, |lake, connection| {
-        let (lo, hi) = (lake.first_id_from(connection, lo)?, lake.snapshot_at(connection, hi)?);
-        if !(0..=hi.id + 1).contains(&lo) {
-            bail!(Invalid, "the range from snapshot {lo} to {} makes no sense: give the earlier end first", hi.id);
-        }
-        let table = Schema::load(connection, lake, &lake.name, hi)?.find(&table)?.clone();
-        work(ChangeFeed::new(lake, &lake.name, table, lo, hi.id), connection)
+        work(ChangeFeed::between(connection, lake, &table, lo, hi)?, connection)
     })
 }
 

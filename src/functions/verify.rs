@@ -1,6 +1,6 @@
 //! Checking a lake, and mending it.
 
-use super::Function;
+use super::{Function, named_lake};
 use crate::data::{Type, row};
 use crate::error::Result;
 use crate::host::{Call, Connection, Output, Parameter};
@@ -53,7 +53,7 @@ fn with_storage<T>(
     call: &Call,
     work: impl FnOnce(&Store, &Connection, &Access) -> Result<T>,
 ) -> Result<T> {
-    let lake = database.get(&call.get::<String>("lake")?)?;
+    let lake = named_lake(database, call)?;
     let access = Access { s3: call.get::<Option<_>>("s3")?.or(lake.options.s3.clone()), token: call.get("token")? };
     lake.with(|store, connection| work(store, connection, &access))
 }

@@ -127,7 +127,7 @@ fn init(_: &Database, call: &Call) -> Result<Output> {
 fn checkout(database: &Database, call: &Call) -> Result<Output> {
     let checkout = Checkout {
         path: call.get("path")?,
-        name: call.get::<Option<_>>("name")?.unwrap_or("lake".to_owned()),
+        name: call.get_or("name", "lake".to_owned())?,
         branch: call.get("branch")?,
         force: call.flag("force")?,
     };
@@ -140,7 +140,7 @@ fn commit(database: &Database, call: &Call) -> Result<Output> {
         message: call.get("message")?,
         author: call.get("author")?,
         branch: call.get("branch")?,
-        report_progress: call.get::<Option<_>>("progress")?.unwrap_or_else(|| std::io::stderr().is_terminal()),
+        report_progress: call.get_or("progress", std::io::stderr().is_terminal())?,
         access: access(call)?,
     };
     let committed = commit.run(database, &call.get::<String>("lake")?)?;
@@ -198,7 +198,7 @@ fn expire(database: &Database, call: &Call) -> Result<Output> {
 }
 
 fn gc(database: &Database, call: &Call) -> Result<Output> {
-    let grace = call.get::<Option<_>>("grace")?.unwrap_or(DEFAULT_GRACE);
-    let dry_run = call.get::<Option<_>>("dry_run")?.unwrap_or(true);
+    let grace = call.get_or("grace", DEFAULT_GRACE)?;
+    let dry_run = call.get_or("dry_run", true)?;
     rows(repository(call)?.gc(&*database.pool.get()?, grace, dry_run)?, |file| row![file.key, file.size, dry_run])
 }

@@ -1,10 +1,10 @@
 //! Keys, writes, producers and dead letters.
 
-use super::{Function, on_lake};
+use super::{Function, named_lake, on_lake};
 use crate::data::{Column, Op, Type, Value, row};
 use crate::error::Result;
+use crate::flush::dead_letters;
 use crate::host::{Call, Handler, Output, Parameter, ScalarCall, ScalarFunction};
-use crate::lake::books;
 use crate::runtime::Database;
 use crate::write::{self, Step, Verb, Write};
 
@@ -65,7 +65,7 @@ pub fn functions() -> Vec<Function> {
             .example("CALL lakefront_reset_producer('lake', 'kafka-0')")
             .argument("lake", Type::Varchar)
             .argument("producer", Type::Varchar),
-        Function::new("lakefront_dead_letters", dead_letters)
+        Function::new("lakefront_dead_letters", list_dead_letters)
             .about("The writes that a later change of schema made impossible to apply.")
             .example("FROM lakefront_dead_letters('lake')")
             .argument("lake", Type::Varchar)
@@ -107,20 +107,20 @@ pub fn scalars() -> Vec<ScalarFunction<Database>> {
     ]
 }
 
-fn any(call: &Call, name: &str) -> Result<Column> {
+fn column_or_null(call: &Call, name: &str) -> Result<Column> {
     Ok(call.column(name)?.unwrap_or_else(|| Column::nulls(&Type::Null, 1)))
 }
 
 fn write_rows(database: &Database, call: &Call, verb: Verb) -> Result<Output> {
-    write_steps(database, call, || Ok(vec![Step::new(call.get("table")?, verb, any(call, "rows")?)]))
+    write_steps(database, call, || Ok(vec![Step::new(call.get("table")?, verb, column_or_null(call, "rows")?)]))
 }
 
 fn write_batch(database: &Database, call: &Call) -> Result<Output> {
-    write_steps(database, call, || write::parse_batch(&any(call, "batch")?))
+    write_steps(database, call, || write::parse_batch(&column_or_null(call, "batch")?))
 }
 
 fn write_steps(database: &Database, call: &Call, steps: impl FnOnce() -> Result<Vec<Step>>) -> Result<Output> {
-    let lake = database.get(&call.get::<String>("lake")?)?;
+    let lake = named_lake(database, call)?;
     let written = lake.write(&Write {
         steps: lake.named(steps())?,
         sequence: lake.named(write::sequence(
@@ -161,10 +161,8 @@ fn reset_producer(database: &Database, call: &Call) -> Result<Output> {
     on_lake(database, call, |store, connection| write::reset_producer(store, connection, &producer)).map(Output::Rows)
 }
 
-fn dead_letters(database: &Database, call: &Call) -> Result<Output> {
-    let query = on_lake(database, call, |store, connection| {
-        Ok(store.has_books(connection)?.then(|| books::dead_letters_sql(&store.twin.name)))
-    })?;
+fn list_dead_letters(database: &Database, call: &Call) -> Result<Output> {
+    let query = on_lake(database, call, dead_letters::query)?;
     let stream = query.map(|query| database.pool.get_for_stream()?.stream(&query));
     Ok(Output::Streams(Box::new(stream.into_iter())))
 }
@@ -172,9 +170,6 @@ fn dead_letters(database: &Database, call: &Call) -> Result<Output> {
 fn purge_dead_letters(database: &Database, call: &Call) -> Result<Output> {
     // `max(lsn)` of no dead letters is NULL, and must not purge those that have come since.
     let up_to = if call.column("up_to")?.is_some() { call.get_or("up_to", 0)? } else { i64::MAX };
-    let count = on_lake(database, call, |store, connection| {
-        let purge = || books::purge_dead_letters(connection, &store.twin.name, up_to);
-        if store.has_books(connection)? { store.change_books(connection, "purge dead letters", purge) } else { Ok(0) }
-    })?;
+    let count = on_lake(database, call, |store, connection| dead_letters::purge(store, connection, up_to))?;
     Ok(Output::row(row![count]))
 }

@@ -95,6 +95,11 @@ impl Connection {
         }
     }
 
+    /// Does nothing if no database has that name.
+    pub fn detach(&self, database: &str) -> Result<()> {
+        self.execute(&format!("DETACH DATABASE IF EXISTS {}", sql::identifier(database)))
+    }
+
     /// Lets SQL read `batch`, as the table that the result displays as, until the result is dropped.
     pub fn stage(&self, batch: Batch) -> Staged {
         self.stage.add(batch)
@@ -118,13 +123,19 @@ impl Connection {
         }
     }
 
+    /// Runs `work` with a setting changed for this connection. `value` is SQL.
+    pub fn with_setting<T>(&self, name: &str, value: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.execute(&format!("SET SESSION {name} = {value}"))?;
+        let outcome = super::guard(work);
+        // This fails only in a database that runs nothing any more, and must not hide the outcome.
+        let _ = self.execute(&format!("RESET SESSION {name}"));
+        outcome
+    }
+
     /// Runs `work` with a caller's time zone, on which casts depend.
     pub fn in_time_zone<T>(&self, zone: Option<&str>, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let Some(zone) = zone.filter(|zone| self.setting(c"TimeZone").as_deref() != Some(zone)) else { return work() };
-        self.execute(&format!("SET SESSION TimeZone = {}", sql::literal(zone)))?;
-        let outcome = work();
-        self.execute("RESET SESSION TimeZone")?;
-        outcome
+        self.with_setting("TimeZone", &sql::literal(zone), work)
     }
 
     fn run(&self, sql: &str) -> Result<QueryResult> {

@@ -18,6 +18,13 @@ pub struct Stream {
 }
 
 impl Lease {
+    /// As [`Lease::stream`], in a transaction in which `check` runs first.
+    pub fn stream_after(self, check: impl FnOnce(&Connection) -> Result<()>, sql: &str) -> Result<Stream> {
+        self.execute("BEGIN")?;
+        super::guard(|| check(&self)).inspect_err(|_| self.roll_back())?;
+        self.stream(sql)
+    }
+
     /// Starts a query. A transaction that is open on the connection is rolled back when the stream is dropped.
     pub fn stream(self, sql: &str) -> Result<Stream> {
         let statement = self.prepare(sql).inspect_err(|_| self.roll_back())?;

@@ -34,18 +34,19 @@ impl Lake {
                 snapshot: Snapshot { id: row.get(0)?, schema_version: row.get(1)? },
                 time: row.get(2)?,
                 our_message: row.get(3)?,
-                written: ids(
+                written: tables_with(
                     &changes,
                     &["inserted_into_table", "inlined_insert", "deleted_from_table", "inlined_delete"],
                 ),
-                altered: ids(&changes, &["altered_table", "dropped_table"]),
+                altered: tables_with(&changes, &["altered_table", "dropped_table"]),
             })
         };
         self.catalog_rows(connection, &query)?.iter().map(activity).collect()
     }
 }
 
-fn ids(changes: &str, kinds: &[&str]) -> Vec<i64> {
+/// The ids of the tables to which a snapshot's `changes_made` says that one of `kinds` was done.
+pub(super) fn tables_with(changes: &str, kinds: &[&str]) -> Vec<i64> {
     // Names are quoted, and may hold anything.
     let unquoted: String = changes.split('"').step_by(2).collect();
     let changes = unquoted.split(',').filter_map(|change| change.split_once(':'));

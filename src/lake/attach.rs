@@ -32,7 +32,7 @@ impl Attach<'_> {
             self.create(connection)?;
         }
         let lake = Lake::find(connection, self.name).and_then(|lake| self.check_data_path(&lake).map(|()| lake));
-        Ok((lake.inspect_err(|_| drop(detach(connection, self.name)))?, created))
+        Ok((lake.inspect_err(|_| drop(connection.detach(self.name)))?, created))
     }
 
     fn attach_existing(&self, connection: &Connection) -> Result<bool> {
@@ -131,13 +131,9 @@ fn attach(connection: &Connection, path: &str, name: &str, options: Vec<String>)
     connection.execute(&format!("ATTACH {path} AS {} ({})", sql::identifier(name), sql::list(options)))
 }
 
-fn detach(connection: &Connection, name: &str) -> Result<()> {
-    connection.execute(&format!("DETACH DATABASE IF EXISTS {}", sql::identifier(name)))
-}
-
 impl Lake {
     pub fn detach(&self, connection: &Connection) -> Result<()> {
-        detach(connection, &self.name)
+        connection.detach(&self.name)
     }
 
     /// Refuses a lake that the user attached in a way that lakefront cannot work with.
@@ -184,7 +180,7 @@ impl Twin {
     }
 
     pub fn detach(&self, connection: &Connection) -> Result<()> {
-        detach(connection, &self.name)
+        connection.detach(&self.name)
     }
 
     /// Takes up the lake's stored options, except for inlining. An attachment reads them only once, and a stored limit

@@ -7,7 +7,7 @@ use super::history::Effect;
 use super::inlined::IS_INLINED;
 use super::{Lake, Moment, Schema};
 use crate::data::Table;
-use crate::error::{Result, bail, error};
+use crate::error::{Result, bail};
 use crate::host::{Bound, Connection, Pool, Stream};
 use crate::sql;
 use std::collections::HashMap;
@@ -43,8 +43,7 @@ pub struct Window {
 impl Window {
     /// The query as a table, in which the columns of the feed's `table` are `c0`, `c1` and so on.
     pub fn numbered(&self, table: &Table) -> String {
-        let cells = sql::list((0..table.fields.len()).map(|position| format!("c{position}")));
-        format!("({}) AS change({}, {cells})", self.sql, FEED_COLUMNS.join(", "))
+        format!("({}) AS change({}, {})", self.sql, FEED_COLUMNS.join(", "), table.numbered_columns())
     }
 }
 
@@ -54,12 +53,14 @@ impl ChangeFeed {
         Self { table, lake: lake.clone(), attachment: attachment.into(), lo, hi }
     }
 
-    /// As [`ChangeFeed::new`], for a table's id.
-    pub fn of_id(connection: &Connection, lake: &Lake, attachment: &str, id: i64, lo: i64, hi: i64) -> Result<Self> {
-        let schema = Schema::load(connection, lake, attachment, lake.snapshot_at(connection, Moment::Id(hi))?)?;
-        let table =
-            schema.tables.get(&id).ok_or_else(|| error!(Invalid, "the table does not exist at snapshot {hi}"))?;
-        Ok(Self::new(lake, attachment, table.clone(), lo, hi))
+    /// For a table and a range as a user names them.
+    pub fn between(connection: &Connection, lake: &Lake, table: &str, lo: Moment, hi: Moment) -> Result<Self> {
+        let (lo, hi) = (lake.first_id_from(connection, lo)?, lake.snapshot_at(connection, hi)?);
+        if !(0..=hi.id + 1).contains(&lo) {
+            bail!(Invalid, "the range from snapshot {lo} to {} makes no sense: give the earlier end first", hi.id);
+        }
+        let table = Schema::load(connection, lake, &lake.name, hi)?.find(table)?.clone();
+        Ok(Self::new(lake, &lake.name, table, lo, hi.id))
     }
 
     /// The result's columns. A table's column that is named like one of the feed's gets `_1` added.
@@ -67,20 +68,11 @@ impl ChangeFeed {
         connection.describe(&self.insertions_sql(self.hi, self.hi))
     }
 
-    /// The snapshots of the range that may have changed the table's rows. Fails if part of the range has expired.
-    pub fn snapshots(&self, connection: &Connection) -> Result<Vec<i64>> {
-        let effects = self.effects(connection)?.into_iter();
-        Ok(effects.filter(|one| one.snapshot >= self.lo && one.changes_rows()).map(|one| one.snapshot).collect())
-    }
-
     /// The changes, for `Output::Streams`. Each stream holds a connection, so drop it before taking the next.
     pub fn streams(self, pool: Arc<Pool>) -> Result<impl Iterator<Item = Result<Stream>> + Send + use<>> {
         let windows = self.windows(&*pool.get()?)?;
         Ok(windows.into_iter().map(move |window| {
-            let connection = pool.get_for_stream()?;
-            connection.execute("BEGIN")?;
-            self.check(&connection, &window).inspect_err(|_| connection.roll_back())?;
-            connection.stream(&window.sql)
+            pool.get_for_stream()?.stream_after(|connection| self.check(connection, &window), &window.sql)
         }))
     }
 
@@ -229,7 +221,7 @@ impl ChangeFeed {
     /// `TRY` hides the table's statistics, by which DuckDB would pack the cells, and which a rewrite may have narrowed
     /// since. `place` tells the versions of a row apart, and `OFFSET` keeps filters out of the scan.
     fn scan(&self, is_new: bool, start: i64, end: i64, snapshot: &str) -> String {
-        let cells = cells(&self.table);
+        let cells = self.table.numbered_columns();
         format!(
             "(SELECT ({snapshot})::BIGINT AS snapshot, rowid AS id, {is_new} AS is_new, TRY(struct_pack({cells})) AS cells,
                      hash(filename, CASE WHEN {IS_INLINED} THEN {} ELSE file_row_number END)
@@ -275,7 +267,7 @@ impl ChangeFeed {
     /// The columns are renamed, so that none hides `rowid` or another of DuckLake's own.
     fn source(&self, kind: &str, start: i64, end: i64) -> String {
         let names = [&self.attachment, &self.table.schema, &self.table.name].map(|name| sql::literal(name));
-        let cells = cells(&self.table);
+        let cells = self.table.numbered_columns();
         format!("ducklake_table_{kind}({}, {start}::BIGINT, {end}::BIGINT) AS scan({cells})", sql::list(names))
     }
 
@@ -283,9 +275,4 @@ impl ChangeFeed {
         let column = |(position, name): (usize, &String)| format!("{prefix}c{position} AS {}", sql::identifier(name));
         sql::list(self.table.names_beside(&FEED_COLUMNS).iter().enumerate().map(column))
     }
-}
-
-/// Names for a table's columns that hide none of DuckLake's own.
-pub(super) fn cells(table: &Table) -> String {
-    sql::list((0..table.fields.len()).map(|position| format!("c{position}")))
 }

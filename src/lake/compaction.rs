@@ -53,7 +53,7 @@ impl Lake {
         );
         self.change_catalog(connection, &fence)?;
         let target = format!("'{} bytes'", merge.target_bytes);
-        let outcome = with_setting(connection, "ducklake_target_file_size", &target, || unrivalled(connection, commit));
+        let outcome = connection.with_setting("ducklake_target_file_size", &target, || unrivalled(connection, commit));
         let finished = self.finish_merges(connection);
         outcome.and_then(|value| finished.map(|()| value))
     }
@@ -105,15 +105,7 @@ impl Lake {
 
 /// Runs `commit` so that it fails if anyone else has committed since its transaction began.
 pub fn unrivalled<T>(connection: &Connection, commit: impl FnOnce() -> Result<T>) -> Result<T> {
-    with_setting(connection, "ducklake_max_retry_count", "0", commit)
-}
-
-fn with_setting<T>(connection: &Connection, name: &str, value: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    connection.execute(&format!("SET SESSION {name} = {value}"))?;
-    let outcome = crate::host::guard(work);
-    // This fails only in a database that runs nothing any more, and must not hide the outcome.
-    let _ = connection.execute(&format!("RESET SESSION {name}"));
-    outcome
+    connection.with_setting("ducklake_max_retry_count", "0", commit)
 }
 
 /// Whether a merge could give rows new ids. It numbers them afresh if the catalog shows its files as one run of ids,
@@ -170,5 +162,5 @@ fn in_files<'a>(paths: impl Iterator<Item = &'a str>) -> String {
 
 /// The table, with none of its columns hiding one of DuckLake's own.
 pub(super) fn renamed(attachment: &str, table: &Table) -> String {
-    format!("{} AS stored({})", table.path(attachment), super::changes::cells(table))
+    format!("{} AS stored({})", table.path(attachment), table.numbered_columns())
 }

@@ -1,6 +1,6 @@
 //! The Parquet files that a catalog names.
 
-use super::{Lake, Schema};
+use super::{Lake, Moment, Schema};
 use crate::data::{Batch, Table};
 use crate::error::Result;
 use crate::host::Connection;
@@ -43,8 +43,13 @@ const LIVE_FILES: &str = "
     WHERE data.end_snapshot IS NULL";
 
 impl Lake {
-    /// Stock's columns, and `record_count`.
-    pub fn list_files(&self, connection: &Connection, table: &Table, folder: &str, snapshot: i64) -> Result<Batch> {
+    /// Stock's columns, and `record_count`. Without a moment, of the newest snapshot.
+    pub fn list_files(&self, connection: &Connection, table: &str, moment: Option<Moment>) -> Result<Batch> {
+        let snapshot =
+            moment.map_or_else(|| self.snapshot(connection), |moment| self.snapshot_at(connection, moment))?;
+        let tables = Schema::load(connection, self, &self.name, snapshot)?;
+        let table = tables.find(table)?;
+        let (folder, snapshot) = (tables.folder(table), snapshot.id);
         let [lake, schema, name] = [&self.name, &table.schema, &table.name].map(|name| sql::literal(name));
         let counts = self.catalog_table(&format!(
             "SELECT {} AS full_path, max(record_count) AS record_count FROM {{ducklake_data_file}} AS data

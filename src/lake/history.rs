@@ -1,5 +1,6 @@
 //! Which snapshots a lake still has, and what each did to a table.
 
+use super::activity::tables_with;
 use super::metadata::timestamp;
 use super::{Lake, Snapshot};
 use crate::error::{Result, bail, error};
@@ -37,11 +38,7 @@ pub(super) struct Effect {
 
 impl Effect {
     fn parse(snapshot: i64, changes: &str, table_id: i64, is_ours: bool) -> Self {
-        // Names are quoted, and may hold anything.
-        let unquoted: String = changes.split('"').step_by(2).collect();
-        let suffix = format!(":{table_id}");
-        let kinds: Vec<_> = unquoted.split(',').filter_map(|change| change.strip_suffix(&suffix)).collect();
-        let has = |wanted: &[&str]| kinds.iter().any(|kind| wanted.contains(kind));
+        let has = |kinds: &[&str]| tables_with(changes, kinds).contains(&table_id);
         let by_stock = has(&["rewrite_delete", "compacted_table"]);
         Self {
             snapshot,

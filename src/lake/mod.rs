@@ -5,7 +5,6 @@
 mod activity;
 mod attach;
 pub mod books;
-mod bounds;
 mod catalog;
 mod changes;
 mod cleanup;
@@ -22,6 +21,7 @@ mod namespaces;
 mod new_files;
 mod schema;
 mod snapshot;
+mod text_bounds;
 pub mod working;
 
 pub use activity::Activity;

@@ -71,6 +71,11 @@ impl Schema {
         Ok(loaded)
     }
 
+    /// For a lake that is only attached. An open one keeps its schema in its store.
+    pub fn newest(connection: &Connection, lake: &Lake) -> Result<Self> {
+        Self::load(connection, lake, &lake.name, lake.snapshot(connection)?)
+    }
+
     fn add(&mut self, mut table: Table, keys: &HashMap<i64, Vec<i64>>) {
         // A key that has lost a column is no key.
         let position = |id: &i64| table.fields.iter().position(|field| field.id == *id);
@@ -192,6 +197,9 @@ fn parse_type(name: &str, children: &[Field]) -> Type {
         ("list", [element]) => Type::list(element.ty.clone()),
         ("map", [key, value]) => Type::Map(Box::new(key.ty.clone()), Box::new(value.ty.clone())),
         ("struct", _) => Type::Struct(children.iter().map(|field| (field.name.clone(), field.ty.clone())).collect()),
-        _ => decimal().unwrap_or_else(|| Type::Opaque(name.to_uppercase())),
+        // The name goes into SQL as it is, and the catalog may be a stranger's.
+        _ => decimal().unwrap_or_else(|| {
+            Type::Opaque(name.to_uppercase().replace(|letter: char| !letter.is_ascii_alphanumeric(), "_"))
+        }),
     }
 }

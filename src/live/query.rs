@@ -1,7 +1,7 @@
 //! The SQL that a live view stands for. It is made anew for each statement, and leaves out the parts that are empty.
 
 use super::{Live, Reader};
-use crate::data::{Batch, Table};
+use crate::data::Batch;
 use crate::error::{Result, bail, error};
 use crate::host::Connection;
 use crate::lake::books::WritePath;
@@ -67,7 +67,7 @@ impl Live {
             let (lake, Reader { connection, transaction }) = (sql::literal(&store.lake.name), reader);
             format!("__lakefront_pending({lake}, {connection}, {transaction}, {}, {})", table.id, part as u8)
         };
-        Ok(overlay(&at(store, table, pin.position.snapshot.id), net.as_deref(), pending))
+        Ok(overlay(&table.at_snapshot(&store.twin.name, pin.position.snapshot.id), net.as_deref(), pending))
     }
 
     pub fn pending(
@@ -89,15 +89,11 @@ impl Live {
         let lsn = if store.write_path == WritePath::Wal { pin.end.to_string() } else { "NULL".into() };
         // DuckDB binds a prepared statement anew each time only if it names a table of the lake.
         let any_table = schema.books.first().or(schema.tables.values().next());
-        let rebind =
-            any_table.map(|table| format!("WHERE NOT EXISTS (FROM {} WHERE false)", at(store, table, snapshot)));
+        let rebind = any_table.map(|table| {
+            format!("WHERE NOT EXISTS (FROM {} WHERE false)", table.at_snapshot(&store.twin.name, snapshot))
+        });
         Ok(format!("SELECT {lsn}::BIGINT AS lsn, {snapshot}::BIGINT AS snapshot_id {}", rebind.unwrap_or_default()))
     }
-}
-
-/// A table at a snapshot, as `lake_row`.
-fn at(store: &Store, table: &Table, snapshot: i64) -> String {
-    format!("{} AS lake_row AT (VERSION => {snapshot})", table.path(&store.twin.name))
 }
 
 /// `stored` is a table as `lake_row`, and `pending` gives a part of `net` as a table.

@@ -54,7 +54,7 @@ impl Tail {
         if let Some((_, net)) = self.folds.get(&table.id).filter(|(folded, _)| *folded == span) {
             return Ok(Some(net.clone()));
         }
-        let net = Arc::new(fold(&Changes::concat(&parts.iter().collect::<Vec<_>>())?)?);
+        let net = Arc::new(fold(&Changes::concat(&parts)?)?);
         self.folds.insert(table.id, (span, net.clone()));
         Ok(Some(net))
     }

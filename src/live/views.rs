@@ -45,7 +45,7 @@ impl Views {
     }
 
     pub fn detach(&self, connection: &Connection) -> Result<()> {
-        connection.execute(&format!("DETACH DATABASE IF EXISTS {}", sql::identifier(&self.database)))
+        connection.detach(&self.database)
     }
 
     pub fn are_current(&self, schema: &Schema) -> bool {

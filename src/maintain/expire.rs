@@ -24,7 +24,7 @@ pub(super) fn step(run: &Run) -> Result<Done> {
         return Ok(Done::skipped("the lake has no retention, so every snapshot is kept"));
     };
     let mut ids = store.lake.expirable(connection, &Expiry::OlderThan(now_micros() - micros(retention)))?;
-    let notes = spare(&mut ids, &store.log, &store.locks)?;
+    let notes = keep_needed(&mut ids, &store.log, &store.locks)?;
     for batch in ids.chunks(BATCH).filter(|_| !options.dry_run) {
         store.lake.expire(connection, batch, false)?;
         run.breathe()?;
@@ -48,16 +48,16 @@ pub fn expire_snapshots(
     }
     let mut ids = lake.expirable(connection, expiry)?;
     if let Some(store) = store {
-        spare(&mut ids, &store.log, &store.locks)?;
+        keep_needed(&mut ids, &store.log, &store.locks)?;
     } else if let Some((log, locks)) = visit(connection, lake)? {
-        spare(&mut ids, &log, &locks)?;
+        keep_needed(&mut ids, &log, &locks)?;
     }
     ids.chunks(BATCH).map(|batch| lake.expire(connection, batch, dry_run)).collect()
 }
 
 /// Takes out the snapshots that are needed, and says for whom. They were listed first: whoever comes later rests on a
 /// newer one.
-fn spare(ids: &mut Vec<i64>, log: &Log, locks: &Locks) -> Result<Vec<String>> {
+fn keep_needed(ids: &mut Vec<i64>, log: &Log, locks: &Locks) -> Result<Vec<String>> {
     let mut notes = Vec::new();
     for (oldest, who) in [(log.oldest_position(Source::Lake)?, "a consumer"), (locks.oldest_base()?, "an open commit")]
     {

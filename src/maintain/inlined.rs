@@ -52,7 +52,7 @@ pub fn flush_inlined_data(
     if lake.read_only || store.is_some_and(|store| store.read_only) {
         bail!(Invalid, "it is read-only: open or attach it for writing");
     }
-    let schema = Schema::load(connection, lake, &lake.name, lake.snapshot(connection)?)?;
+    let schema = Schema::newest(connection, lake)?;
     let tables = match (table_name, schema_name) {
         (Some(name), _) => vec![schema.find(name)?],
         (None, Some(name)) if !schema.has_schema(name) => bail!(Invalid, "there is no schema {name}"),
@@ -126,7 +126,7 @@ fn flush_table(connection: &Connection, lake: &Lake, store: Option<&Store>, tabl
 }
 
 fn commit_unopened(connection: &Connection, lake: &Lake, table: &Table) -> Result<u64> {
-    let schema = Schema::load(connection, lake, &lake.name, lake.snapshot(connection)?)?;
+    let schema = Schema::newest(connection, lake)?;
     let (attachment, folders) = (&lake.name, vec![schema.folder(table)]);
     let transaction = Transaction { lake, attachment, message: MESSAGE, folders, compacts: false };
     transaction.run(connection, || flush_inlined(connection, attachment, table), |_| Ok(Rivals::Checked))

@@ -120,7 +120,7 @@ fn reach(connection: &Connection, data_path: &str, s3: Option<S3Options>) -> Res
 fn remove_files(connection: &Connection, lake: &Lake, postgres: &Session, dry_run: bool) -> Result<Tally> {
     let named = lake.named_files(connection)?;
     if !dry_run {
-        let schema = Schema::load(connection, lake, &lake.name, lake.snapshot(connection)?)?;
+        let schema = Schema::newest(connection, lake)?;
         let keep = borrowed_by_others(postgres, &lake.metadata_schema)?;
         lake.schedule_all_files(connection, &ownership::marker_of(lake, &schema, Some(postgres))?)?;
         lake.delete_scheduled(connection, i64::MAX, &keep, false)?;

@@ -7,7 +7,6 @@ use crate::error::Result;
 use crate::host::Connection;
 use crate::lake::books::WritePath;
 use crate::store::Store;
-use crate::wal::PAGE_BYTES;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
@@ -43,12 +42,10 @@ pub fn tables(store: &Store, connection: &Connection) -> Result<Vec<Row>> {
 }
 
 /// By table id.
-fn pending_rows(store: &Store, mut after: u64) -> Result<HashMap<i64, usize>> {
+fn pending_rows(store: &Store, after: u64) -> Result<HashMap<i64, usize>> {
     let (mut rows, end) = (HashMap::new(), if store.write_path == WritePath::Wal { store.log.end()? } else { 0 });
-    while after < end {
-        let entries = store.log.read(after, end, PAGE_BYTES)?;
-        after = entries.last().map_or(end, |entry| entry.lsn);
-        for step in entries.iter().flat_map(|entry| &entry.steps) {
+    for entries in store.log.pages(after, end) {
+        for step in entries?.iter().flat_map(|entry| &entry.steps) {
             *rows.entry(step.table.id).or_default() += step.len();
         }
     }

@@ -4,6 +4,22 @@ use crate::data::{Batch, Changes};
 use crate::error::Result;
 use crate::host::Connection;
 use crate::sql;
+use std::collections::HashMap;
+
+/// [`json_rows`] for steps of any tables, in their order. It takes one query for each layout.
+pub fn json_rows_of_steps(connection: &Connection, steps: &[&Changes]) -> Result<Vec<String>> {
+    let mut by_layout: HashMap<i64, Vec<&Changes>> = HashMap::new();
+    steps.iter().for_each(|step| by_layout.entry(step.table.layout).or_default().push(step));
+    let mut objects = HashMap::new();
+    for (layout, steps) in by_layout {
+        objects.insert(layout, json_rows(connection, &Changes::concat(&steps)?)?.into_iter());
+    }
+    let mut rows = Vec::new();
+    for step in steps {
+        rows.extend(objects.get_mut(&step.table.layout).into_iter().flatten().take(step.len()));
+    }
+    Ok(rows)
+}
 
 /// An object for each row, with the columns that the row names. The write functions read it back.
 pub fn json_rows(connection: &Connection, changes: &Changes) -> Result<Vec<String>> {

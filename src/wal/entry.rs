@@ -27,12 +27,6 @@ pub struct Entry {
     pub steps: Vec<Changes>,
 }
 
-impl Entry {
-    pub fn row_count(&self) -> u64 {
-        self.steps.iter().map(|step| step.len() as u64).sum()
-    }
-}
-
 pub fn check_size(bytes: usize) -> Result<()> {
     if bytes > MAX_ENTRY_BYTES {
         bail!(Invalid, "the call holds more than 64 MiB: split it, or load the rows with a plain INSERT");

@@ -56,6 +56,15 @@ impl Log {
         self.read_bytes(after, until, max_bytes)?.into_iter().map(decode).collect()
     }
 
+    /// All the entries above `after` and up to `until`, a page at a time. An error is the last item.
+    pub fn pages(&self, mut after: u64, until: u64) -> impl Iterator<Item = Result<Vec<Entry>>> {
+        std::iter::from_fn(move || {
+            let page = (after < until).then(|| self.read(after, until, PAGE_BYTES))?;
+            after = page.as_ref().ok().and_then(|entries| entries.last()).map_or(until, |entry| entry.lsn);
+            Some(page)
+        })
+    }
+
     /// Every entry that the log still has and that cannot be read.
     pub fn damaged_entries(&self) -> Result<Vec<(u64, Error)>> {
         let (mut last, end, mut damaged) = (0, self.end()?, Vec::new());

@@ -123,7 +123,7 @@ impl<'a> Attached<'a> {
 
 impl Drop for Attached<'_> {
     fn drop(&mut self) {
-        let _ = self.connection.execute(&format!("DETACH DATABASE IF EXISTS {}", self.name));
+        let _ = self.connection.detach(&self.name);
     }
 }
 
