@@ -9,7 +9,7 @@ pub use trim::{trim, trim_point};
 
 use crate::data::Changes;
 use crate::disk::Mode;
-use crate::error::{Result, bail};
+use crate::error::{Kind, Result, bail, error};
 use crate::fault;
 use crate::host::Connection;
 use crate::lake::{books, retry_conflicts};
@@ -59,6 +59,14 @@ pub fn drain(store: &Store, connection: &Connection, end: u64) -> Result<Flushed
             }
             row_count += flush_batch(store, connection, &position, end)?;
             Ok(None)
+        });
+        let step = step.map_err(|cause| match cause.kind {
+            Kind::Conflict => error!(
+                Conflict,
+                "other writers have kept committing first for {WAIT_LIMIT:?}. The pending writes are safe, and show in \
+                 the live views: flush again when plain SQL leaves their tables alone for a moment ({cause})"
+            ),
+            _ => cause,
         })?;
         if let Some(position) = step {
             return Ok(Flushed { lsn: position.watermark, row_count, snapshot_id: position.snapshot.id });
