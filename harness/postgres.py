@@ -79,6 +79,12 @@ class Postgres:
         self.start()
         self.sql(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
 
+    def dump(self, database: str) -> str:
+        """A script for `sql` that makes the database's contents again."""
+        command = [str(self._programs / "pg_dump"), "--inserts", "--no-owner", self.dsn(database)]
+        lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines(keepends=True)
+        return "".join(line for line in lines if not line.startswith("\\"))
+
     def _is_running(self) -> bool:
         return (self._data / "postmaster.pid").exists()
 

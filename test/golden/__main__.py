@@ -1,0 +1,70 @@
+"""Writes an archive with the build at hand."""
+
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+from golden import EVERY_TYPE, ORIGIN
+from harness import Lake, literal, rows
+from harness.postgres import Postgres
+
+FLUSHED = f"""
+    CREATE TABLE lake.orders (id BIGINT, status VARCHAR, total INTEGER);
+    CREATE TABLE lake.doomed (id BIGINT);
+    CREATE TABLE lake.every_type AS FROM ({EVERY_TYPE}) LIMIT 0;
+    CALL lakefront_set_key('lake', 'orders', ['id']);
+    CALL lakefront_subscribe('lake', 'audit', 'orders', source => 'wal');
+    CALL lakefront_upsert('lake', 'orders', [{{id: 1, status: 'new', total: 10}}, {{id: 2, status: 'new', total: 20}}]);
+    CALL lakefront_insert('lake', 'doomed', {{id: 9}});
+    DROP TABLE lake.doomed;
+    CALL lakefront_flush('lake')"""
+PENDING = f"""
+    CALL lakefront_write('lake', {{orders: {{"update": [{{id: 1, status: 'paid'}}], "delete": [{{id: 2}}]}}}});
+    CALL lakefront_upsert('lake', 'orders', {{id: 3, status: 'new', total: 30}}, producer => 'till', sequence => 7);
+    SELECT lakefront_insert('lake', 'every_type', list(t)) FROM ({EVERY_TYPE}) t"""
+
+
+def write_lake(lake):
+    """The process is killed, so that the last writes stay pending."""
+    child = lake.spawn(flusher=False, retention="10 days")
+    rows(child, FLUSHED)
+    path = literal(lake.folder / "replica.duckdb")
+    rows(child, f"CALL lakefront_replicate('lake', 'copy', path => {path}, tables => ['orders'], follow => false)")
+    rows(child, "CALL lakefront_close('copy')")
+    rows(child, PENDING)
+    child.kill()
+
+
+def write_repository(lake):
+    child, repository = lake.child(), literal(lake.folder / "repository")
+    rows(
+        child,
+        f"""CALL lakefront_repo_init({repository});
+            CALL lakefront_checkout({repository}, {literal(lake.folder / "work.sqlite")});
+            CREATE TABLE lake.towns AS SELECT 'Alder' AS name;
+            CALL lakefront_commit('lake', 'First');
+            CALL lakefront_repo_tag({repository}, 'v1');
+            INSERT INTO lake.towns VALUES ('Birch');
+            CALL lakefront_commit('lake', 'Second');
+            INSERT INTO lake.towns VALUES ('Cedar');
+            CALL lakefront_close('lake')""",
+    )
+
+
+def anonymous(member):
+    return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
+
+
+with tempfile.TemporaryDirectory() as name, Postgres(fsync=False) as postgres:
+    root = Path(name)
+    (root / ORIGIN).write_text(name)
+    with Lake("sqlite", root / "sqlite") as lake:
+        write_lake(lake)
+    with Lake("postgres", root / "postgres", postgres) as lake:
+        write_lake(lake)
+        (lake.folder / "dump.sql").write_text(postgres.dump(lake.database))
+    with Lake("sqlite", root / "versions") as lake:
+        write_repository(lake)
+    with tarfile.open(Path(__file__).with_name(f"format-{sys.argv[1]}.tar.gz"), "x:gz") as archive:
+        archive.add(root, ".", filter=anonymous)

@@ -1,0 +1,104 @@
+"""What earlier builds stored is still read, and what a later one stores is refused."""
+
+import contextlib
+import shutil
+import sqlite3
+import tarfile
+
+import duckdb
+import golden
+import pytest
+
+from harness import literal, rows, value
+
+pytestmark = pytest.mark.catalogs("sqlite", "postgres")
+
+ORDERS = [(1, "paid", 10), (3, "new", 30)]
+
+
+@pytest.fixture(params=golden.ARCHIVES, ids=lambda archive: archive.name.split(".")[0])
+def restore(request, tmp_path):
+    """Copies a folder of the archive to where a lake is, and returns a function that mends the paths in a text."""
+    with tarfile.open(request.param) as archive:
+        archive.extractall(tmp_path / "archive", filter="data")
+
+    def restore(name, lake):
+        shutil.copytree(tmp_path / "archive" / name, lake.folder, dirs_exist_ok=True)
+        origin = (tmp_path / "archive" / golden.ORIGIN).read_text()
+        return lambda text: text.replace(f"{origin}/{name}", str(lake.folder))
+
+    return restore
+
+
+def move_data_path(catalog, move):
+    with contextlib.closing(sqlite3.connect(catalog, isolation_level=None)) as store:
+        store.create_function("move", 1, move)
+        store.execute("UPDATE ducklake_metadata SET value = move(value) WHERE key = 'data_path'")
+
+
+@pytest.fixture
+def old(lake, restore):
+    move = restore(lake.kind, lake)
+    if lake.kind == "postgres":
+        lake.server.sql(move((lake.folder / "dump.sql").read_text()), lake.database)
+    else:
+        move_data_path(lake.catalog_file, move)
+    lake.options["flusher"] = False
+    return lake
+
+
+def test_there_is_an_archive():
+    assert golden.ARCHIVES
+
+
+def test_the_wal_the_books_and_a_replica(old):
+    db = old.open()
+    assert rows(db, "FROM lakefront_verify('lake')") == []
+    assert rows(db, "SELECT id, status FROM lake.orders ORDER BY id") == [(1, "new"), (2, "new")]
+    assert rows(db, "SELECT table_name, op FROM lakefront_dead_letters('lake')") == [("doomed", "insert")]
+    assert rows(db, "SELECT producer, sequence FROM lakefront_producers('lake')") == [("till", 7)]
+    changes = rows(db, "SELECT op, id FROM lakefront_poll('lake', 'audit')")
+    assert changes == [("upsert", 1), ("upsert", 2), ("update", 1), ("delete", 2), ("upsert", 3)]
+
+    path = literal(old.folder / "replica.duckdb")
+    replicate = f"lakefront_replicate('lake', 'copy', path => {path}, tables => ['orders'], follow => false)"
+    assert value(db, f"SELECT mode FROM {replicate}") == "incremental"
+    assert rows(db, "FROM copy.orders ORDER BY id") == ORDERS
+
+    every_type = rows(db, f"SELECT COLUMNS(*)::VARCHAR FROM ({golden.EVERY_TYPE})")
+    for catalog in ("lake_live", "lake"):
+        assert rows(db, f"FROM {catalog}.orders ORDER BY id") == ORDERS
+        assert rows(db, f"SELECT COLUMNS(*)::VARCHAR FROM {catalog}.every_type") == every_type
+        rows(db, "CALL lakefront_flush('lake')")
+    rows(db, "CALL lakefront_upsert('lake', 'orders', {id: 3, status: 'sent'}); CALL lakefront_flush('lake')")
+    assert value(db, "SELECT status FROM lake.orders WHERE id = 3") == "sent"
+
+
+def test_a_newer_wal_is_refused(old):
+    old.wal(f"UPDATE {'lakefront.lakefront_' if old.kind == 'postgres' else ''}control SET format = 1000")
+    with pytest.raises(duckdb.Error, match=r"WAL has format 1000.*upgrade"):
+        old.open()
+
+
+@pytest.mark.catalogs("sqlite")
+def test_newer_books_are_refused(old):
+    rows(old.stock(), "UPDATE lake._lakefront.settings SET value = '1000' WHERE name = 'format'")
+    with pytest.raises(duckdb.Error, match=r"_lakefront has format 1000.*upgrade"):
+        old.open()
+
+
+@pytest.mark.catalogs("sqlite")
+def test_a_repository_and_its_working_catalog(lake, restore):
+    move = restore("versions", lake)
+    work, state = lake.folder / "work.sqlite", lake.folder / "work.sqlite.fdl.json"
+    state.write_text(move(state.read_text()))
+    move_data_path(work, move)
+    db, repository = lake.connect(), literal(lake.folder / "repository")
+    rows(db, f"CALL lakefront_open('lake', catalog => {literal(f'sqlite:{work}')})")
+    rows(db, "CALL lakefront_commit('lake', 'Third'); CALL lakefront_close('lake')")
+    assert rows(db, f"SELECT list(message ORDER BY seq) FROM lakefront_repo_log({repository})") == [
+        (["First", "Second", "Third"],)
+    ]
+    for ref, towns in {"v1": ["Alder"], "main": ["Alder", "Birch", "Cedar"]}.items():
+        rows(db, f"CALL lakefront_repo_attach({repository}, 'at_{ref}', ref => '{ref}')")
+        assert value(db, f"SELECT list(name ORDER BY name) FROM at_{ref}.towns") == towns
