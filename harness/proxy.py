@@ -48,9 +48,9 @@ class Proxy(socketserver.ThreadingTCPServer):
             with contextlib.suppress(OSError):
                 client.shutdown(socket.SHUT_RDWR)
 
-    def lose_commit(self, *, delivers: bool = True) -> Trap:
-        """Of the next DuckLake snapshot on Postgres."""
-        self._trap = Trap(b"COMMIT\0", b"ducklake_snapshot VALUES", delivers)
+    def lose_commit(self, *, after: bytes = b"ducklake_snapshot VALUES", delivers: bool = True) -> Trap:
+        """Of the next DuckLake snapshot on Postgres, or of the next with the commit message `after`."""
+        self._trap = Trap(b"COMMIT\0", after, delivers)
         return self._trap
 
     def lose_append(self, *, delivers: bool = True) -> Trap:
