@@ -80,14 +80,16 @@ impl OpenLake {
         Ok(())
     }
 
-    /// Flushes go on between the commits of maintenance. A pause, or the end of the worker, is no failure.
+    /// Flushes and trims go on between the commits of maintenance. A pause, or the end of the worker, is no failure.
     fn in_background(&self, work: impl FnOnce(&Run) -> Result<()>) -> Result<()> {
         let meanwhile = || {
             if self.worker.is_stopping() || !self.is_flusher() {
                 bail!(Closed, "this process no longer maintains the lake");
             }
-            // The flush's own duty reports its errors.
-            let _ = self.flush_if_due();
+            // Their own duties report the errors. Under steady writes this run may be long, and the WAL must not grow.
+            if self.meter.is_due(&self.store) {
+                let _ = self.flush_if_due().and_then(|()| crate::flush::trim(&self.store, &*self.pool.get()?, None));
+            }
             Ok(())
         };
         match work(&self.run(&*self.pool.get()?, Options::default(), &meanwhile)) {
