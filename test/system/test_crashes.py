@@ -83,7 +83,7 @@ def test_maintenance_goes_on_from_wherever_it_died(lake):
     make_work(db)
     points = [f"{commit}.{step}" for commit in ("flush_inlined", "merge", "rewrite") for step in COMMIT_STEPS]
     steps = rows(db, MAINTAIN.replace("'lake',", "'lake', dry_run => true,"))
-    for point in points + [f"maintain.{step}" for step, *_ in steps[-4:]]:
+    for point in ["maintain.flush_inlined", *points] + [f"maintain.{step}" for step, *_ in steps[-4:]]:
         die_at(lake, point, MAINTAIN)
         check_work(db)
     rows(db, MAINTAIN)

@@ -6,7 +6,7 @@ import time
 
 from harness import ChildDied, rows, wait_until
 from torture.run import READER, WRITERS
-from torture.workload import PLAIN_WRITER, STOCK, attempt
+from torture.workload import ORDERED_WRITERS, PLAIN_WRITER, STOCK, attempt
 
 FLUSH = "CALL lakefront_flush('lake')"
 LEASE = 6
@@ -34,10 +34,14 @@ def freeze_past_the_lease(run):
 
 def overtake_a_frozen_flusher(run):
     """It wakes after another has flushed its batch, and has expired every snapshot that it may."""
-    step = run.dice.choice(["after_read", "before_sync", "before_commit"])
-    # Expiry under an open stock writer damages any DuckLake.
-    run.end(STOCK, kill=False)
+    step = run.dice.choice(["after_read", "after_read", "before_sync", "before_commit"])
+    # Expiry under an open stock writer damages any DuckLake. And a batch of upserts would conflict even without the
+    # fence, so at times there are only appends.
+    resting = [STOCK, *ORDERED_WRITERS] if step == "after_read" else [STOCK]
+    for role in resting:
+        run.end(role, kill=False)
     with run.guest(failpoints=f"flush.{step}=1*return(stop)") as frozen, run.guest() as rival:
+        rows(rival, FLUSH)
         frozen.start(_flush_again_and_again)
         frozen.wait_frozen()
         for _ in range(2):
@@ -47,7 +51,8 @@ def overtake_a_frozen_flusher(run):
         rows(rival, "CALL lakefront_expire_snapshots('lake', older_than => now())")
         frozen.thaw()
         frozen.stop()
-    run.start(STOCK)
+    for role in resting:
+        run.start(role)
 
 
 def _flush_again_and_again(db):

@@ -14,7 +14,7 @@ WRITERS = (*ORDERED_WRITERS, PLAIN_WRITER)
 # LSNs commit out of order far more often than they would by themselves.
 SLOW_APPENDS = """
     CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS
-    'BEGIN PERFORM pg_sleep(0.3) WHERE random() < 0.1; RETURN NEW; END';
+    'BEGIN PERFORM pg_sleep(2) WHERE random() < 0.05; RETURN NEW; END';
     CREATE TRIGGER dawdle BEFORE INSERT ON {wal} FOR EACH ROW EXECUTE FUNCTION dawdle()"""
 
 
