@@ -53,6 +53,15 @@ def reads(bench: Bench, size: int, *, keyed: bool) -> None:
             point, aggregate = (1.5, 2 if keyed else 1.2) if has_targets else (None, None)
             compare(bench, db, f"Point read, {work}", "FROM {}.events WHERE id = %d", size, point)
             compare(bench, db, f"Aggregate, {work}", "SELECT sum(amount) FROM {}.events", None, aggregate)
+        if keyed:
+            key_scan(bench, db)
+
+
+def key_scan(bench: Bench, db: Connection) -> None:
+    """The least that a keyed live aggregate can cost: it has to read the key too."""
+    sides = [query(db, f"SELECT {sums} FROM lake.events") for sums in ("sum(amount), bit_xor(id)", "sum(amount)")]
+    both, one = interleave(bench.size(1.5, 0.1), *sides)
+    bench.report("Aggregate on the lake: with the key over without", both.median_ms / one.median_ms, ms=both.median_ms)
 
 
 def add_pending(db: Connection, size: int, numbers: range, *, keyed: bool) -> None:
