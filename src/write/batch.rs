@@ -76,7 +76,7 @@ fn members(object: &Column) -> Result<Vec<(String, Column)>> {
             let members = json::members(object.values.as_string::<i64>().value(0)).context(|| SHAPE)?;
             members.into_iter().map(|(key, value)| Ok((key.into_owned(), json_value(value)?))).collect()
         }
-        _ => bail!(Invalid, "{SHAPE}, not a {}", object.ty),
+        _ => bail!(Invalid, "{SHAPE}, not {}", object.ty),
     }
 }
 

@@ -104,7 +104,7 @@ impl<'a> Input<'a> {
                 }
             }
             ty => {
-                bail!(Invalid, "rows must be a struct such as {{id: 1}}, a list of structs, or JSON text, not a {ty}")
+                bail!(Invalid, "rows must be a struct such as {{id: 1}}, a list of structs, or JSON text, not {ty}")
             }
         }
         Ok(input)
