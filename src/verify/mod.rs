@@ -117,6 +117,6 @@ fn check_key(store: &Store, connection: &Connection, table: &Table) -> Result<Op
         kind: "repeated_key",
         object: table.to_string(),
         detail: format!("{keys} values of ({key}) repeat: {count} rows have {value}"),
-        subject: Subject::Beyond("only you know which row is right: DELETE the others"),
+        subject: Subject::Beyond("only you know which row is right: upsert it, or DELETE the others"),
     }))
 }
