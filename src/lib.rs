@@ -19,8 +19,6 @@
 //! | `host` | DuckDB's C API, made safe. |
 //! | `data`, `disk`, `error`, `sql`, `time` | Types and columns, files, errors, quoting, waiting. |
 
-#![allow(dead_code)]
-
 mod data;
 mod disk;
 mod error;

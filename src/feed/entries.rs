@@ -5,11 +5,9 @@ use super::{Limits, Quota, columns_changed, have_same_columns};
 use crate::data::{Batch, Changes, Column, Field, Op, Table, Type, Value, row};
 use crate::error::{Error, Result, bail, error};
 use crate::host::{Bound, Connection, Pool};
-use crate::lake::books::WritePath;
 use crate::pending::{align, json_rows};
 use crate::store::Store;
 use crate::wal::{Entry, PAGE_BYTES};
-use std::collections::HashMap;
 use std::sync::Arc;
 
 /// A guess that keeps a read with a small `max_rows` from fetching a whole page.
@@ -35,7 +33,7 @@ fn own_columns() -> Vec<(String, Type)> {
 }
 
 pub(super) fn check_has_wal(store: &Store) -> Result<()> {
-    if store.write_path != WritePath::Wal {
+    if !store.has_wal() {
         bail!(Invalid, "its write_path is 'lake', so it has no WAL feed: use lakefront_table_changes or source 'lake'");
     }
     Ok(())
@@ -152,7 +150,7 @@ impl Entries {
         }
         let mut page = Batch::from_rows(&own_columns(), heads)?;
         let columns = match self.table {
-            Some(_) => Changes::concat(&runs.iter().collect::<Vec<_>>())?.columns,
+            Some(_) => Changes::concat(&runs)?.columns,
             None => as_json(connection, &runs)?,
         };
         columns.into_iter().for_each(|column| page.push("", column));
@@ -178,16 +176,8 @@ fn carry(connection: &Connection, changes: Changes, table: &Arc<Table>) -> Resul
 
 /// The columns `table_name` and `row`, with the names that held when each row was written.
 fn as_json(connection: &Connection, runs: &[Changes]) -> Result<Vec<Column>> {
-    let mut by_layout: HashMap<i64, Vec<&Changes>> = HashMap::new();
-    runs.iter().for_each(|run| by_layout.entry(run.table.layout).or_default().push(run));
-    let objects = by_layout
-        .into_iter()
-        .map(|(layout, runs)| Ok((layout, json_rows(connection, &Changes::concat(&runs)?)?.into_iter())));
-    let mut objects = objects.collect::<Result<HashMap<_, _>>>()?;
-    let (mut names, mut rows) = (Vec::new(), Vec::new());
-    for run in runs {
-        names.extend(std::iter::repeat_n(Value::from(run.table.to_string()), run.len()));
-        rows.extend(objects.get_mut(&run.table.layout).into_iter().flatten().take(run.len()).map(Value::from));
-    }
+    let names =
+        runs.iter().flat_map(|run| std::iter::repeat_n(Value::from(run.table.to_string()), run.len())).collect();
+    let rows = json_rows(connection, &runs.iter().collect::<Vec<_>>())?.into_iter().map(Value::from).collect();
     Ok(vec![Column::from_values(&Type::Varchar, names)?, Column::from_values(&Type::Json, rows)?])
 }

@@ -100,12 +100,9 @@ impl Snapshots {
 
     /// Each holds a connection, so drop it before taking the next.
     pub fn streams(self, pool: Arc<Pool>) -> impl Iterator<Item = Result<Stream>> + Send + use<> {
-        self.parts.into_iter().map(move |part| {
-            let connection = pool.get_for_stream()?;
-            connection.execute("BEGIN")?;
-            part.check(&connection).inspect_err(|_| connection.roll_back())?;
-            connection.stream(&part.sql)
-        })
+        self.parts
+            .into_iter()
+            .map(move |part| pool.get_for_stream()?.stream_after(|connection| part.check(connection), &part.sql))
     }
 
     fn plan_table(&mut self, store: &Store, connection: &Connection, table: Arc<Table>, hi: i64) -> Result<bool> {

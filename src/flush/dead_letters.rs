@@ -5,14 +5,14 @@ use crate::error::{Error, Result};
 use crate::fit::escape_placeholders;
 use crate::host::Connection;
 use crate::lake::books;
-use crate::pending::json_rows_of_steps;
+use crate::pending::json_rows;
 use crate::store::Store;
 use crate::wal::Entry;
 
 /// A row for each run of one operation on one table.
 pub fn compose(connection: &Connection, dead: &[(Entry, Error)]) -> Result<Batch> {
     let steps: Vec<_> = dead.iter().flat_map(|(entry, _)| &entry.steps).collect();
-    let mut objects = json_rows_of_steps(connection, &steps)?.into_iter();
+    let mut objects = json_rows(connection, &steps)?.into_iter();
     let mut letters = Vec::new();
     for (entry, cause) in dead {
         let runs = entry.steps.iter().flat_map(|step| {

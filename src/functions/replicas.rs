@@ -2,8 +2,7 @@
 
 use super::Function;
 use crate::data::Type;
-use crate::disk;
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::host::{Call, Output};
 use crate::replica::Options;
 use crate::runtime::Database;
@@ -38,13 +37,8 @@ pub fn functions() -> Vec<Function> {
 }
 
 fn replicate(database: &Database, call: &Call) -> Result<Output> {
-    let path = call.get::<Option<String>>("path")?.filter(|path| path != ":memory:");
-    let resolve = |path: String| match disk::local_path(&path).filter(|_| !path.is_empty()) {
-        Some(path) => disk::resolve(path),
-        None => bail!(Invalid, "a replica's path is a local file: name one, or leave it out for a replica in memory"),
-    };
     let options = Options {
-        path: path.map(resolve).transpose()?,
+        path: Options::parse_path(call.get("path")?)?,
         tables: call.get("tables")?,
         follow: call.get_or("follow", true)?,
     };

@@ -10,7 +10,6 @@ pub use views::database_name;
 use crate::data::Table;
 use crate::error::{Context, Result, bail};
 use crate::host::Connection;
-use crate::lake::books::WritePath;
 use crate::pending::Net;
 use crate::store::{Position, Store};
 use parking_lot::Mutex;
@@ -56,7 +55,7 @@ struct Pins {
 impl Pin {
     /// The log is asked first. The snapshot then knows every table that the entries name.
     pub fn now(store: &Store, connection: &Connection) -> Result<Self> {
-        Self::at(store, connection, if store.write_path == WritePath::Wal { store.log.end()? } else { 0 })
+        Self::at(store, connection, if store.has_wal() { store.log.end()? } else { 0 })
     }
 
     /// For a caller that has just asked the log for its end.

@@ -4,7 +4,6 @@ use super::{Live, Reader};
 use crate::data::Batch;
 use crate::error::{Result, bail, error};
 use crate::host::Connection;
-use crate::lake::books::WritePath;
 use crate::pending::Net;
 use crate::sql;
 use crate::store::Store;
@@ -86,7 +85,7 @@ impl Live {
     pub fn position_sql(&self, store: &Store, connection: &Connection, reader: Reader) -> Result<String> {
         let pin = self.pin(store, connection, reader)?;
         let (schema, snapshot) = (&pin.position.schema, pin.position.snapshot.id);
-        let lsn = if store.write_path == WritePath::Wal { pin.end.to_string() } else { "NULL".into() };
+        let lsn = if store.has_wal() { pin.end.to_string() } else { "NULL".into() };
         // DuckDB binds a prepared statement anew each time only if it names a table of the lake.
         let any_table = schema.books.first().or(schema.tables.values().next());
         let rebind = any_table.map(|table| {

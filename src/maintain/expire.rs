@@ -4,7 +4,6 @@ use super::{Done, Run, WORKING};
 use crate::data::Batch;
 use crate::error::{Result, bail};
 use crate::host::Connection;
-use crate::lake::books::WritePath;
 use crate::lake::{Expiry, Lake, Purge};
 use crate::store::{Store, visit};
 use crate::time::{micros, now_micros};
@@ -81,7 +80,7 @@ pub fn purge_books(store: &Store, connection: &Connection) -> Result<()> {
     let oldest = store.locks.oldest_base()?.unwrap_or(i64::MAX).min(newest.id - BOOKS_HISTORY);
     for table in schema.books.iter().filter(|table| oldest > 0 && ["watermark", "producers"].contains(&&*table.name)) {
         // Repair replays the log from an old watermark.
-        let is_logged = table.name == "watermark" && store.write_path == WritePath::Wal;
+        let is_logged = table.name == "watermark" && store.has_wal();
         let below_lsn = is_logged.then(|| store.log.control()).transpose()?.map(|control| control.trimmed);
         let purge = Purge { table_id: Some(table.id), oldest, below_lsn, at_least: 64, dry_run: false };
         store.lake.purge_inlined(connection, purge)?;

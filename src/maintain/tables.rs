@@ -5,7 +5,6 @@ use super::plan::SMALL_BYTES;
 use crate::data::{Row, row};
 use crate::error::Result;
 use crate::host::Connection;
-use crate::lake::books::WritePath;
 use crate::store::Store;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -43,7 +42,7 @@ pub fn tables(store: &Store, connection: &Connection) -> Result<Vec<Row>> {
 
 /// By table id.
 fn pending_rows(store: &Store, after: u64) -> Result<HashMap<i64, usize>> {
-    let (mut rows, end) = (HashMap::new(), if store.write_path == WritePath::Wal { store.log.end()? } else { 0 });
+    let (mut rows, end) = (HashMap::new(), if store.has_wal() { store.log.end()? } else { 0 });
     for entries in store.log.pages(after, end) {
         for step in entries?.iter().flat_map(|entry| &entry.steps) {
             *rows.entry(step.table.id).or_default() += step.len();

@@ -6,13 +6,14 @@ use crate::host::Connection;
 use crate::sql;
 use std::collections::HashMap;
 
-/// [`json_rows`] for steps of any tables, in their order. It takes one query for each layout.
-pub fn json_rows_of_steps(connection: &Connection, steps: &[&Changes]) -> Result<Vec<String>> {
+/// An object for each row of `steps`, with the columns that the row names. The write functions read it back.
+/// It takes one query for each layout.
+pub fn json_rows(connection: &Connection, steps: &[&Changes]) -> Result<Vec<String>> {
     let mut by_layout: HashMap<i64, Vec<&Changes>> = HashMap::new();
     steps.iter().for_each(|step| by_layout.entry(step.table.layout).or_default().push(step));
     let mut objects = HashMap::new();
     for (layout, steps) in by_layout {
-        objects.insert(layout, json_rows(connection, &Changes::concat(&steps)?)?.into_iter());
+        objects.insert(layout, objects_of(connection, &Changes::concat(&steps)?)?.into_iter());
     }
     let mut rows = Vec::new();
     for step in steps {
@@ -21,8 +22,7 @@ pub fn json_rows_of_steps(connection: &Connection, steps: &[&Changes]) -> Result
     Ok(rows)
 }
 
-/// An object for each row, with the columns that the row names. The write functions read it back.
-pub fn json_rows(connection: &Connection, changes: &Changes) -> Result<Vec<String>> {
+fn objects_of(connection: &Connection, changes: &Changes) -> Result<Vec<String>> {
     let names: Vec<_> = (0..changes.columns.len()).map(|position| format!("c{position}")).collect();
     let cells = sql::list(names.iter().map(|name| format!("coalesce(to_json({name})::VARCHAR, 'null')")));
     let staged = connection.stage(Batch { names, columns: changes.columns.clone() });

@@ -12,11 +12,10 @@ use crate::error::{Context, Result, error};
 use crate::fault;
 use crate::host::Connection;
 use crate::lake::ChangeFeed;
-use crate::lake::books::WritePath;
 use crate::live::Pin;
 use crate::pending::{Resolved, apply, fold, resolve};
 use crate::store::Store;
-use crate::wal::{Entry, PAGE_BYTES};
+use crate::wal::Entry;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -43,7 +42,7 @@ impl CatchUp<'_> {
         connection.execute(&format!("SET SESSION dynamic_or_filter_threshold = {INDEX_LOOKUPS}"))?;
         let outcome = connection.transaction(|| {
             let row_count = self.change_rows(old, plan, &mut new)?;
-            new.save(connection, self.database, old, self.store.write_path == WritePath::Wal)?;
+            new.save(connection, self.database, old, self.store.has_wal())?;
             fault::point("replica.before_commit")?;
             Ok(row_count)
         });
@@ -83,8 +82,7 @@ impl CatchUp<'_> {
         }
         for table in self.tables.values() {
             self.replica.check_running()?;
-            let source =
-                format!("{} AS lake_row AT (VERSION => {})", table.path(&self.store.twin.name), new.snapshot.id);
+            let source = table.at_snapshot(&self.store.twin.name, new.snapshot.id);
             let changed = match old.zip(plan.kept.get(&table.id)) {
                 Some((_, writers)) if writers.is_empty() => continue,
                 Some((old, writers)) => self.gather(old, table, writers).and_then(|delta| {
@@ -125,7 +123,7 @@ impl CatchUp<'_> {
             resolve(self.connection, &self.pin.position.schema, entries, &mut resolved)?;
             for (id, parts) in resolved.tables {
                 let Some(after) = applied.get(&id) else { continue };
-                let changes = Changes::concat(&parts.iter().collect::<Vec<_>>())?.between(*after, until);
+                let changes = Changes::concat(&parts)?.between(*after, until);
                 if changes.len() > 0 {
                     row_count += changes.len() as u64;
                     apply(self.connection, self.database, &fold(&changes)?)?;
@@ -138,12 +136,10 @@ impl CatchUp<'_> {
         Ok(row_count)
     }
 
-    pub fn each_page(&self, mut after: u64, until: u64, mut work: impl FnMut(&[Entry]) -> Result<()>) -> Result<()> {
-        while after < until {
+    pub fn each_page(&self, after: u64, until: u64, mut work: impl FnMut(&[Entry]) -> Result<()>) -> Result<()> {
+        for entries in self.store.log.pages(after, until) {
             self.replica.check_running()?;
-            let entries = self.store.log.read(after, until, PAGE_BYTES)?;
-            after = entries.last().map_or(until, |entry| entry.lsn);
-            work(&entries)?;
+            work(&entries?)?;
         }
         Ok(())
     }

@@ -55,16 +55,12 @@ pub fn attach(connection: &Connection, path: &str, name: &str, options: &str) ->
     connection.execute(&format!("ATTACH OR REPLACE {path} AS {name} (TYPE duckdb, {options}{storage})"))
 }
 
-pub fn detach(connection: &Connection, name: &str) -> Result<()> {
-    connection.execute(&format!("DETACH DATABASE IF EXISTS {}", sql::identifier(name)))
-}
-
 /// Runs `work` on a file that is attached out of the user's sight.
 fn visit<T>(connection: &Connection, path: &Path, mode: &str, work: impl FnOnce(&str) -> Result<T>) -> Result<T> {
     let name = format!("__lakefront_replica_{}", uuid::Uuid::new_v4().simple());
     attach(connection, &path.to_string_lossy(), &name, &format!("{mode}, HIDDEN true"))?;
     let outcome = crate::host::guard(|| work(&name));
-    let detached = detach(connection, &name);
+    let detached = connection.detach(&name);
     outcome.and_then(|value| detached.map(|()| value))
 }
 
@@ -110,7 +106,7 @@ impl ReplicaFile {
         }
         let mut outcome = attach(connection, &self.path.to_string_lossy(), name, "READ_WRITE");
         if outcome.is_ok() {
-            outcome = tables::renew_indexes(connection, name).inspect_err(|_| drop(detach(connection, name)));
+            outcome = tables::renew_indexes(connection, name).inspect_err(|_| drop(connection.detach(name)));
         }
         if outcome.as_ref().is_err_and(is_damage) {
             (self.place, outcome) = (Place::Nowhere, Ok(()));

@@ -4,7 +4,6 @@ use super::{Mode, Replica};
 use crate::error::{Kind, Result};
 use crate::feed::{CatalogWatch, IDLE_PAUSE};
 use crate::host::{self, Pool};
-use crate::lake::books::WritePath;
 use crate::store::Store;
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,7 +30,7 @@ impl Replica {
     fn turn(&self, store: &Store, pool: &Arc<Pool>, watch: &mut CatalogWatch) -> Result<Mode> {
         let has_new_entries = || {
             let lsn = self.last.lock().0.and_then(|synced| synced.lsn);
-            store.write_path == WritePath::Wal && store.log.end_patiently().ok() != lsn
+            store.has_wal() && store.log.end_patiently().ok() != lsn
         };
         if watch.is_worth_asking(store) || has_new_entries() {
             return Ok(self.sync(store, &*pool.get()?)?.mode);

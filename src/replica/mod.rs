@@ -10,11 +10,10 @@ mod tables;
 use crate::data::{Row, Table, row};
 use crate::error::{Error, Kind, Result, bail, error};
 use crate::host::{Connection, Signal};
-use crate::lake::books::WritePath;
 use crate::live::Pin;
-use crate::sql;
 use crate::store::Store;
 use crate::time::WAIT_LIMIT;
+use crate::{disk, sql};
 use catch_up::CatchUp;
 use file::ReplicaFile;
 use parking_lot::{Mutex, MutexGuard};
@@ -72,6 +71,19 @@ struct Inner {
     rows_since_bloat_check: u64,
 }
 
+impl Options {
+    /// Reads the option `path`.
+    pub fn parse_path(path: Option<String>) -> Result<Option<PathBuf>> {
+        let Some(path) = path.filter(|path| path != ":memory:") else { return Ok(None) };
+        match disk::local_path(&path).filter(|_| !path.is_empty()) {
+            Some(path) => disk::resolve(path).map(Some),
+            None => {
+                bail!(Invalid, "a replica's path is a local file: name one, or leave it out for a replica in memory")
+            }
+        }
+    }
+}
+
 impl Synced {
     /// `mode, row_count, lsn, snapshot_id`.
     pub fn row(self) -> Row {
@@ -110,10 +122,10 @@ impl Replica {
 
     fn sync_locked(&self, store: &Store, connection: &Connection, inner: &mut Inner) -> Result<Synced> {
         self.check_running()?;
-        let end = if store.write_path == WritePath::Wal { store.log.end_patiently()? } else { 0 };
+        let end = if store.has_wal() { store.log.end_patiently()? } else { 0 };
         let pin = Pin::at(store, connection, end)?;
         let synced = |(mode, row_count)| {
-            let lsn = (store.write_path == WritePath::Wal).then_some(pin.end);
+            let lsn = store.has_wal().then_some(pin.end);
             Synced { mode, row_count, lsn, snapshot_id: pin.position.snapshot.id }
         };
         let is_sound = inner.file.as_mut().is_none_or(|file| file.is_sound(connection, &self.name));
@@ -186,7 +198,7 @@ impl Replica {
         let mut inner = self.lock()?;
         let _file = inner.file.take();
         if inner.oid.is_some() && oid(connection, &self.name)? == inner.oid.take() {
-            file::detach(connection, &self.name)?;
+            connection.detach(&self.name)?;
         }
         Ok(())
     }

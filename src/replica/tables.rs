@@ -137,7 +137,7 @@ impl<'a> Delta<'a> {
     }
 
     fn cells(&self) -> String {
-        sql::list((0..self.table.fields.len()).map(|position| format!("c{position}")))
+        self.table.numbered_columns()
     }
 
     /// SQL that matches `lake_row` with the rows of `delta` that `filter` selects. Only `=` can use an index or skip

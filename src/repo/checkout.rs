@@ -10,9 +10,9 @@ use crate::lake::frozen::{Placement, WorkingCatalog};
 use crate::lake::working;
 use crate::runtime::Database;
 use crate::storage::Medium;
-use crate::store::OpenOptions;
+use crate::store::{OpenOptions, locks_folder};
 use crate::wal::{Guard, Lock, Locks};
-use crate::{fault, sql};
+use crate::{fault, live, sql};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -59,7 +59,7 @@ impl Checkout {
             bail!(Invalid, "{} is attached as {name}: close or detach it first", sql::literal(&self.path));
         }
         let is_taken = |wanted: &str| attached.iter().any(|(name, _)| name.eq_ignore_ascii_case(wanted));
-        if self.name.is_empty() || !reopens && (is_taken(&self.name) || is_taken(&format!("{}_live", self.name))) {
+        if self.name.is_empty() || !reopens && (is_taken(&self.name) || is_taken(&live::database_name(&self.name))) {
             bail!(
                 Invalid,
                 "the name {} is not free: close or detach what has it, or give another with name =>",
@@ -168,7 +168,7 @@ impl Checkout {
 
 /// Another process with the catalog open would go on writing by what it knows of the old one.
 fn exclude_openers(file: &Path) -> Result<Guard> {
-    let folder = beside(file, ".lakefront-locks");
+    let folder = locks_folder(file);
     create_folder(&folder)?;
     let guard = Locks::Folder(folder).acquire(Lock::Open, Mode::Exclusive, Duration::from_secs(2))?;
     guard.ok_or_else(|| {

@@ -3,7 +3,7 @@
 use super::OpenLake;
 use crate::data::{Row, row};
 use crate::error::Result;
-use crate::lake::books::{self, WritePath};
+use crate::lake::books;
 use crate::time::now_micros;
 use crate::wal::{Backlog, Control};
 use std::time::Duration;
@@ -14,7 +14,7 @@ impl OpenLake {
             Ok((backlog, control, dead_letters)) => (backlog, Some(control), Some(dead_letters), None),
             Err(cause) => (self.meter.estimate(), None, None, Some(cause.redacted())),
         };
-        let lsn = |lsn: u64| (self.store.write_path == WritePath::Wal).then_some(lsn);
+        let lsn = |lsn: u64| self.store.has_wal().then_some(lsn);
         let lag = backlog.since.map_or(0, |since| now_micros() - since).max(0);
         row![
             &self.store.lake.name,

@@ -4,7 +4,6 @@ use super::{OpenLake, shutdown};
 use crate::error::{Error, Result};
 use crate::flush;
 use crate::host::{self, Signal};
-use crate::lake::books::WritePath;
 use crate::time::{WAIT_LIMIT, poll};
 use crate::wal::Hold;
 use parking_lot::Mutex;
@@ -133,7 +132,7 @@ impl OpenLake {
     }
 
     fn watch_backlog(&self) -> Result<()> {
-        if self.store.write_path == WritePath::Wal {
+        if self.store.has_wal() {
             self.live.evict(self.meter.refresh(&self.store)?.flushed);
             self.wake_flusher_if_due();
         }

@@ -66,10 +66,6 @@ impl Backend for Folder {
         Ok(entries)
     }
 
-    fn copy(&self, from: &str, to: &str) -> Result<()> {
-        self.write(to, &mut File::open(self.0.join(from))?, &Condition::Always).map(drop)
-    }
-
     fn delete(&self, keys: &[&str]) -> Result<()> {
         let mut folders = std::collections::BTreeSet::new();
         for path in keys.iter().map(|key| self.0.join(key)) {

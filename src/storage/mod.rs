@@ -69,7 +69,6 @@ trait Backend: Send + Sync {
     fn heads(&self, keys: &[&str]) -> Result<Vec<Option<Entry>>>;
     fn put(&self, key: &str, bytes: Vec<u8>, condition: &Condition) -> Result<bool>;
     fn list(&self, folder: &str) -> Result<Vec<Entry>>;
-    fn copy(&self, from: &str, to: &str) -> Result<()>;
     fn delete(&self, keys: &[&str]) -> Result<()>;
 }
 
@@ -155,12 +154,6 @@ impl Storage {
         let mut entries = self.backend.list(folder).context(|| format!("cannot list {}{folder}", self.root))?;
         entries.sort_unstable_by(|left, right| left.key.cmp(&right.key));
         Ok(entries)
-    }
-
-    /// Replaces `to`, durably.
-    pub fn copy(&self, from: &str, to: &str) -> Result<()> {
-        check_key(to)?;
-        self.on("copy", from, || self.backend.copy(from, to))
     }
 
     /// Files that are already gone are no error.

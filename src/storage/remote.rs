@@ -16,7 +16,7 @@ use std::time::Duration;
 use tokio::runtime::Runtime;
 
 const CONCURRENT_REQUESTS: usize = 16;
-/// An upload or a copy gives no sign of life, so its time limit grows with its size.
+/// An upload gives no sign of life, so its time limit grows with its size.
 const SLOWEST_BYTES_PER_SECOND: u64 = 50_000;
 /// From this many files on, S3 answers sooner with a listing.
 const LIST_INSTEAD_OF_HEADS: usize = 200;
@@ -161,12 +161,6 @@ impl Backend for Remote {
             Ok(())
         })?;
         Ok(entries)
-    }
-
-    fn copy(&self, from: &str, to: &str) -> Result<()> {
-        let (from, to) = (self.path(from)?, self.path(to)?);
-        let size = self.wait(0, self.store.head(&from))??.size;
-        Ok(self.wait(size, self.store.copy(&from, &to))??)
     }
 
     fn delete(&self, keys: &[&str]) -> Result<()> {

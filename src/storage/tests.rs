@@ -13,7 +13,7 @@ fn a_folder_holds_what_was_put() {
         assert_eq!(storage.list("").unwrap(), []);
         assert!(storage.put("a/b", b"first".to_vec(), &Condition::Absent).unwrap());
         assert!(!storage.put("a/b", b"other".to_vec(), &Condition::Absent).unwrap());
-        storage.copy("a/b", "ab/c").unwrap();
+        assert!(storage.put("ab/c", b"first".to_vec(), &Condition::Always).unwrap());
         assert_eq!(storage.get_range("ab/c", 3..9).unwrap().unwrap(), b"st");
         let keys = |folder| storage.list(folder).unwrap().into_iter().map(|entry| entry.key).collect::<Vec<_>>();
         assert_eq!(keys(""), ["a/b", "ab/c"]);

@@ -9,6 +9,7 @@ mod visit;
 
 pub use basis::Checked;
 pub use commit::Commit;
+pub use open::locks_folder;
 pub use options::{OpenOptions, Tuning};
 pub use visit::{postgres_log, visit};
 
@@ -118,6 +119,11 @@ impl Store {
     /// A working catalog may lack them, and so may a plain lake that is open read-only.
     pub fn has_books(&self, connection: &Connection) -> Result<bool> {
         Ok(!self.schema(connection)?.books.is_empty())
+    }
+
+    /// Whether writes go through the log, and so have LSNs.
+    pub fn has_wal(&self) -> bool {
+        self.write_path == WritePath::Wal
     }
 
     pub fn check_writable(&self) -> Result<()> {

@@ -252,7 +252,7 @@ impl<'a> Opening<'a> {
     }
 }
 
-pub(super) fn locks_folder(catalog: &Path) -> PathBuf {
+pub fn locks_folder(catalog: &Path) -> PathBuf {
     disk::beside(catalog, ".lakefront-locks")
 }
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 /// `None` if lakefront has never had the lake open.
 pub fn visit(connection: &Connection, lake: &Lake) -> Result<Option<(Log, Locks)>> {
-    let Some(lake_id) = Schema::load(connection, lake, &lake.name, lake.snapshot(connection)?)?.lake_id else {
+    let Some(lake_id) = Schema::newest(connection, lake)?.lake_id else {
         return Ok(None);
     };
     let reach = || match &lake.catalog {

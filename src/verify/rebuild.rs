@@ -1,14 +1,14 @@
 //! Writes a table anew: its last snapshot from before the damage, with the log's entries since then laid over it.
 
 use crate::data::{Changes, Table};
-use crate::error::{Result, bail, error};
+use crate::error::{Kind, Result, bail, error};
 use crate::flush::{FLUSH_MESSAGE, paused_for};
 use crate::host::Connection;
 use crate::lake::{Touch, books, retry_conflicts};
 use crate::live::{Part, overlay};
 use crate::pending::{Net, Resolved, fold, resolve};
 use crate::store::{Commit, Position, Store};
-use crate::wal::{Entry, Hold, Lock, PAGE_BYTES};
+use crate::wal::{Entry, Hold, Lock};
 use crate::{fault, time};
 
 const MESSAGE: &str = "repair table";
@@ -29,7 +29,7 @@ pub(super) fn rebuild(store: &Store, connection: &Connection, table_id: i64, bas
         };
         let staged = net.as_ref().map(stage).transpose()?.unwrap_or_default();
         let path = table.path(attachment);
-        let stored = format!("{path} AS lake_row AT (VERSION => {base})");
+        let stored = table.at_snapshot(attachment, base);
         let rows = overlay(&stored, net.as_ref(), |part| staged[part as usize].to_string());
         if dry_run {
             return connection.execute(&format!("SELECT count(COLUMNS(*)) FROM ({rows})"));
@@ -88,9 +88,9 @@ fn replay(
     base: i64,
 ) -> Result<Option<Net>> {
     // Old watermarks are purged once the entries after them are.
-    let mut last = books::watermark(connection, &store.twin.name, base).map_err(|cause| match cause.kind {
-        crate::error::Kind::Corrupt => {
-            crate::error::error!(Invalid, "the WAL no longer has the entries after snapshot {base}")
+    let last = books::watermark(connection, &store.twin.name, base).map_err(|cause| match cause.kind {
+        Kind::Corrupt => {
+            error!(Invalid, "the WAL no longer has the entries after snapshot {base}")
         }
         _ => cause,
     })?;
@@ -100,9 +100,8 @@ fn replay(
     let dead = connection.rows(&format!("SELECT lsn FROM {}", books::table(&store.twin.name, "dead_letters")))?;
     let dead = dead.iter().map(|row| row.get(0)).collect::<Result<std::collections::HashSet<u64>>>()?;
     let (mut resolved, mut bytes) = (Resolved::default(), 0);
-    while last < position.watermark {
-        let mut entries = store.log.read(last, position.watermark, PAGE_BYTES)?;
-        last = entries.last().map_or(position.watermark, |entry| entry.lsn);
+    for entries in store.log.pages(last, position.watermark) {
+        let mut entries = entries?;
         entries.iter_mut().for_each(|entry| entry.steps.retain(|step| step.table.id == table.id));
         entries.retain(|entry: &Entry| !entry.steps.is_empty() && !dead.contains(&entry.lsn));
         bytes += entries.iter().map(|entry| entry.size).sum::<u64>();
@@ -115,5 +114,5 @@ fn replay(
         bail!(Invalid, "WAL entry {} no longer fits the table: {cause}", entry.lsn);
     }
     let parts = resolved.tables.get(&table.id);
-    parts.map(|parts| fold(&Changes::concat(&parts.iter().collect::<Vec<_>>())?)).transpose()
+    parts.map(|parts| fold(&Changes::concat(parts)?)).transpose()
 }
