@@ -78,6 +78,9 @@ impl Entries {
         let mut has_waited = false;
         wait_until(store, limits.wait, || {
             let (end, had_waited) = (store.log.end_patiently()?, std::mem::replace(&mut has_waited, true));
+            if after > end {
+                bail!(Invalid, "after is {after}, past the WAL's end at {end}: pass an LSN that this lake has given");
+            }
             if had_waited && end <= read.after {
                 return Ok(false);
             }

@@ -20,7 +20,7 @@ impl Catalog {
     pub fn parse(text: &str) -> Result<Self> {
         let text = text.strip_prefix("ducklake:").unwrap_or(text);
         let (kind, _) = text.split_once(':').filter(|(kind, _)| is_prefix(kind)).unwrap_or(("duckdb", ""));
-        if kind == "duckdb" && (text.contains("dbname=") || text.contains("host=")) {
+        if kind == "duckdb" && ["dbname=", "host=", "password="].iter().any(|keyword| text.contains(keyword)) {
             bail!(Invalid, "put 'postgres:' in front of a Postgres connection string");
         }
         Self::of_kind(kind, text)
@@ -92,6 +92,11 @@ pub fn check_namespace(name: &str) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_bare_connection_string_is_no_file_name() {
+        assert!(Catalog::parse("user=me password=hunter2").is_err_and(|cause| !cause.message.contains("hunter2")));
+    }
 
     #[test]
     fn each_spelling_finds_its_kind() {
