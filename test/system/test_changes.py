@@ -1,6 +1,7 @@
 """The change feed over random histories, with stock's maintenance and lakefront's among the changes."""
 
 import random
+from collections import Counter
 
 import pytest
 
@@ -54,12 +55,13 @@ def check_history(lake, chance):
     states, log = {}, []
     for step in range(1, STEPS):
         snapshot = value(db, "FROM lake.current_snapshot()")
-        states[snapshot] = {row[0]: row[1:] for row in rows(db, "SELECT rowid, id, v FROM lake.t")}
+        # Not by rowid alone: DuckLake numbers the rows that a transaction inserts and updates from 10^18, each time.
+        states[snapshot] = Counter(rows(db, "SELECT rowid, id, v FROM lake.t"))
         log.append(statement(chance, step))
         rows(db, log[-1])
     ends = sorted(states)
     for before, hi in [(ends[0], ends[-1]), *(sorted(chance.sample(ends, 2)) for _ in range(2))]:
-        table = dict(states[before])
+        table = states[before].copy()
         feed = rows(db, f"FROM lakefront_table_changes('lake', 't', {before + 1}, {hi})")
         for snapshot in range(before + 1, hi + 1):
             changes = [row[1:5] for row in feed if row[0] == snapshot]
@@ -67,11 +69,9 @@ def check_history(lake, chance):
             new = {rowid for rowid, kind, *_ in changes if kind in ("insert", "update_postimage")}
             for rowid, kind, *cells in changes:
                 assert kind.startswith("update") == (rowid in old & new), log
-                if kind in ("delete", "update_preimage"):
-                    assert table.pop(rowid, None) == tuple(cells), log
-                else:
-                    assert rowid not in table, log
-                    table[rowid] = tuple(cells)
+                is_removal = kind in ("delete", "update_preimage")
+                assert table[rowid, *cells] == is_removal, log
+                table[rowid, *cells] = int(not is_removal)
             assert table == states.get(snapshot, table), log
         assert [row[0] for row in feed] == sorted(row[0] for row in feed)
 
