@@ -53,7 +53,7 @@ shell: release runtime
 
 test: release debug tools servers clients
 	cargo test --release --locked
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
 
 torture: release debug tools servers
 	PYTHONPATH=test $(BIN)/python -m torture $(ARGS)

@@ -6,6 +6,7 @@ import pytest
 import sqllogic
 
 from harness import CATALOGS, Lake
+from harness.engine import extension_directory
 from harness.postgres import Postgres
 from harness.repo import Repo
 from harness.s3 import S3
@@ -16,6 +17,8 @@ def pytest_configure():
     for name in [name for name in os.environ if name.startswith(("PG", "AWS_"))]:
         del os.environ[name]
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    # Before the workers start, which would race to install them.
+    extension_directory()
 
 
 def pytest_collect_file(file_path, parent):
