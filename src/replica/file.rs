@@ -243,7 +243,8 @@ fn inspect(connection: &Connection, database: &str, path: &Path) -> Result<bool>
 }
 
 fn is_cut_short(connection: &Connection, database: &str, len: u64) -> Result<bool> {
-    let query = "SELECT total_blocks * block_size FROM pragma_database_size() WHERE database_name =";
+    // The total also counts free blocks that DuckDB has itself cut off the end.
+    let query = "SELECT used_blocks * block_size FROM pragma_database_size() WHERE database_name =";
     let blocks: Option<u64> = connection.value(&format!("{query} {}", sql::literal(database)))?;
     Ok(blocks.is_some_and(|blocks| len < HEADER_BYTES + blocks))
 }
