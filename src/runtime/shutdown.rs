@@ -14,7 +14,7 @@ use std::time::Duration;
 
 pub const KEEP_ALIVE: &CStr = c"lakefront_keep_alive";
 const PYTHON_SCANS: &CStr = c"python_enable_replacements";
-const PERIOD: Duration = Duration::from_millis(100);
+const PERIOD: Duration = Duration::from_millis(200);
 const LAST_FLUSH: Duration = Duration::from_secs(5);
 /// How long interrupted work gets to unwind.
 const GRACE: Duration = Duration::from_secs(2);
@@ -58,7 +58,7 @@ impl Database {
             for turn in (1u64..).take_while(|_| database.monitor.sleep(PERIOD)) {
                 if database.is_abandoned() {
                     database.release();
-                } else if let Some(_lifecycle) = database.lifecycle.try_lock().filter(|_| turn % 10 == 0) {
+                } else if let Some(_lifecycle) = database.lifecycle.try_lock().filter(|_| turn % 5 == 0) {
                     // It is tried again in a second.
                     let _ = host::guard(|| database.forget_detached(&*database.pool.get()?));
                 }
