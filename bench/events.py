@@ -8,6 +8,8 @@ from harness import Child, Connection, Lake, rows, value
 
 COLUMNS = "(id BIGINT, status VARCHAR, amount DOUBLE)"
 NO_FLUSH = {"flush_interval": "1 hour", "flush_rows": 10**9}
+ONE_THREAD = "SET threads = 1"
+"""For a process that only writes. While another thread of DuckDB runs a call, the caller's spins."""
 
 # Inlining is on, as by default. With the default ten retries, rival writers fail. Of the waits that were tried with
 # eight writers (0 to 300 ms, level or growing), this one gave the most commits a second.
@@ -34,7 +36,9 @@ def open_both(ours: Lake, stock: Lake, **options: object) -> Connection:
 
 
 class Inserter:
-    """A call that commits `size` new rows to one side, and counts them."""
+    """A call that commits `size` new rows to one side, and counts them. Its values are in the SQL text."""
+
+    form, commits = "text", 1
 
     def __init__(self, db: Connection, side: str, size: int = 1, first_id: int = 0) -> None:
         self.db, self.size = db, size
@@ -50,6 +54,41 @@ class Inserter:
         values = ", ".join([self._row % next(self._ids) for _ in range(self.size)])
         self.db.execute(self._statement % values).fetchall()
         self.sent += self.size
+
+
+class PreparedInserter(Inserter):
+    """Makes several such commits with one prepared statement. Python keeps one only within `executemany`."""
+
+    form, commits = "prepared", 50
+
+    def __init__(self, db: Connection, side: str, size: int = 1, first_id: int = 0) -> None:
+        super().__init__(db, side, size, first_id)
+        self._is_stock = side == "stock"
+        stock = f"INSERT INTO stock.events VALUES {', '.join(['(?, ?, ?)'] * size)}"
+        self._statement = stock if self._is_stock else prepared_write("insert")
+        # Fewer, so that a turn among rival writers ends in time. DuckDB binds each of stock's anew in any case.
+        self.commits = 5 if self._is_stock else self.commits
+
+    def __call__(self) -> None:
+        self.db.executemany(self._statement, [self._parameters() for _ in range(self.commits)]).fetchall()
+        self.sent += self.size * self.commits
+
+    def _parameters(self) -> list[object]:
+        ids = list(itertools.islice(self._ids, self.size))
+        if self._is_stock:
+            return [cell for number in ids for cell in (number, "placed", 9.5)]
+        return ["\n".join([message(number, "placed") for number in ids])]
+
+
+FORMS = (Inserter, PreparedInserter)
+
+
+def prepared_write(operation: str) -> str:
+    return f"SELECT lakefront_{operation}('lake', 'events', ?::VARCHAR)"
+
+
+def message(number: int, status: str) -> str:
+    return f'{{"id": {number}, "status": "{status}", "amount": 9.5}}'
 
 
 def query(db: Connection, sql: str, ids: Callable[[], int] | None = None) -> Callable[[], object]:
@@ -71,12 +110,17 @@ def check_rows(db: Connection | Child, side: str, expected: int) -> None:
     assert found == [expected, expected], f"{side} was sent {expected} rows, and has {found[0]} with {found[1]} ids"
 
 
-def insert_until(db: Connection, side: str, size: int, first_id: int, start: float, end: float) -> list[float]:
-    """Inserts between two times of the monotonic clock, which processes share. Returns the calls' boundaries."""
-    insert = Inserter(db, side, size, first_id)
+def insert_until(
+    db: Connection, side: str, size: int, first_id: int, start: float, end: float, form: type[Inserter] = Inserter
+) -> tuple[list[float], int]:
+    """Inserts between two times of the monotonic clock, which processes share.
+
+    Returns the calls' boundaries, and the number of rows.
+    """
+    insert = form(db, side, size, first_id)
     time.sleep(max(0, start - time.monotonic()))
     times = [time.monotonic()]
     while times[-1] < end:
         insert()
         times.append(time.monotonic())
-    return times
+    return times, insert.sent

@@ -1,6 +1,17 @@
 """Upserts into a large table, and live reads of it."""
 
-from bench.events import COLUMNS, NO_FLUSH, check_rows, generated, open_both, query, scattered
+from bench.events import (
+    COLUMNS,
+    NO_FLUSH,
+    PreparedInserter,
+    check_rows,
+    generated,
+    message,
+    open_both,
+    prepared_write,
+    query,
+    scattered,
+)
 from bench.run import Bench
 from bench.timing import interleave
 from harness import Connection, rows, value
@@ -22,18 +33,22 @@ def upserts(bench: Bench, size: int) -> None:
     with bench.lake() as theirs, bench.lake() as lake:
         db = open_both(lake, theirs)
         rows(db, f"INSERT INTO lake.events {generated(0, size)}; {SET_KEY}; INSERT INTO stock.events FROM lake.events")
-        sides = query(db, UPSERT, scattered(size)), query(db, MERGE, scattered(size))
-        ours, stock = interleave(bench.size(6, 0.3), *sides)
-        for side, timings in (("lake", ours), ("stock", stock)):
+        our_ids, stock_ids, commits = scattered(size), scattered(size), PreparedInserter.commits
+
+        def upsert_prepared() -> None:
+            db.executemany(
+                prepared_write("upsert"), [[message(our_ids(), "delivered")] for _ in range(commits)]
+            ).fetchall()
+
+        sides = query(db, UPSERT, our_ids), upsert_prepared, query(db, MERGE, stock_ids)
+        text, prepared, stock = interleave(bench.size(6, 0.3), *sides)
+        our_count = len(text.seconds) + 1 + commits * (len(prepared.seconds) + 1)
+        for side, count in (("lake", our_count), ("stock", len(stock.seconds) + 1)):
             check_rows(db, side, size)
-            assert value(db, f"SELECT count_if(status = 'delivered') FROM {side}.events") == len(timings.seconds) + 1
-    bench.report(
-        f"1-row upsert into {size:,} rows: speed over MERGE's",
-        stock.mean_ms / ours.mean_ms,
-        at_least=20,
-        ours_ms=ours.mean_ms,
-        stock_ms=stock.mean_ms,
-    )
+            assert value(db, f"SELECT count_if(status = 'delivered') FROM {side}.events") == count
+    for form, ours in (("text", text.mean_ms), ("prepared", prepared.mean_ms / commits)):
+        work = f"1-row upsert into {size:,} rows, {form}: speed over MERGE's"
+        bench.report(work, stock.mean_ms / ours, at_least=20, ours_ms=ours, stock_ms=stock.mean_ms)
 
 
 def reads(bench: Bench, size: int, *, keyed: bool) -> None:

@@ -7,42 +7,51 @@ import contextlib
 import sqlite3
 from collections.abc import Callable, Iterator
 
-from bench.events import Inserter, check_rows, generated, open_both, query
+from bench.events import FORMS, Inserter, check_rows, generated, open_both, query
 from bench.run import Bench
 from bench.timing import interleave
-from harness import CATALOGS, Lake, rows
+from harness import CATALOGS, Connection, Lake, rows
 
 ENTRY = bytes(200)
 
 
 def run(bench: Bench) -> None:
-    for kind in reversed(CATALOGS):
-        one_row(bench, kind)
-    ten_rows(bench)
+    for form in FORMS:
+        for kind in reversed(CATALOGS):
+            one_row(bench, kind, form)
+        ten_rows(bench, form)
     frames(bench)
 
 
-def one_row(bench: Bench, kind: str) -> None:
+def one_row(bench: Bench, kind: str, form: type[Inserter]) -> None:
     with bench.lake(kind) as theirs, bench.lake(kind) as lake, bare_insert(lake) as bare:
         db = open_both(lake, theirs)
-        insert, stock_insert, empty = Inserter(db, "lake"), Inserter(db, "stock"), query(db, "SELECT 1")
-        ours, stock, floor = interleave(bench.size(4, 0.3), insert, stock_insert, lambda: (empty(), bare()))
-        check_rows(db, "lake", insert.sent)
-        check_rows(db, "stock", stock_insert.sent)
-    has_targets = kind != "sqlite"
+        ours, stock, floor = compare(bench, db, form, 1, floor_call(db, form.commits, bare))
+    has_targets, work = kind != "sqlite", f"1 row a call, {form.form}, {kind}"
     bench.report(
-        f"1 row a call, {kind}: speed over stock's",
-        stock.mean_ms / ours.mean_ms,
-        at_least=10 if has_targets else None,
-        ours_ms=ours.mean_ms,
-        stock_ms=stock.mean_ms,
+        f"{work}: speed over stock's", stock / ours, at_least=10 if has_targets else None, ours_ms=ours, stock_ms=stock
     )
-    bench.report(
-        f"1 row a call, {kind}: time over the floor's",
-        ours.mean_ms / floor.mean_ms,
-        at_most=1.5 if has_targets else None,
-        floor_ms=floor.mean_ms,
-    )
+    bench.report(f"{work}: time over the floor's", ours / floor, at_most=1.5 if has_targets else None, floor_ms=floor)
+
+
+def compare(
+    bench: Bench, db: Connection, form: type[Inserter], size: int, *others: Callable[[], object]
+) -> list[float]:
+    """The milliseconds of a commit: ours, stock's, and the others', which make as many a call as ours."""
+    ours, stock = form(db, "lake", size), form(db, "stock", size)
+    timings = interleave(bench.size(4, 0.3), ours, stock, *others)
+    check_rows(db, "lake", ours.sent)
+    check_rows(db, "stock", stock.sent)
+    return [side.mean_ms / (stock if place == 1 else ours).commits for place, side in enumerate(timings)]
+
+
+def floor_call(db: Connection, commits: int, bare: Callable[[], object]) -> Callable[[], object]:
+    def call() -> None:
+        (db.execute("SELECT 1") if commits == 1 else db.executemany("SELECT ?::VARCHAR", [[""]] * commits)).fetchall()
+        for _ in range(commits):
+            bare()
+
+    return call
 
 
 @contextlib.contextmanager
@@ -59,15 +68,11 @@ def bare_insert(lake: Lake) -> Iterator[Callable[[], object]]:
             yield lambda: file.execute("INSERT INTO floor VALUES (?)", [ENTRY])
 
 
-def ten_rows(bench: Bench) -> None:
+def ten_rows(bench: Bench, form: type[Inserter]) -> None:
     with bench.lake() as theirs, bench.lake() as lake:
-        db = open_both(lake, theirs)
-        insert, stock_insert = Inserter(db, "lake", 10), Inserter(db, "stock", 10)
-        ours, stock = interleave(bench.size(4, 0.3), insert, stock_insert)
-        check_rows(db, "lake", insert.sent)
-        check_rows(db, "stock", stock_insert.sent)
-    ratio = stock.mean_ms / ours.mean_ms
-    bench.report("10 rows a call: speed over stock's", ratio, at_least=8, ours_ms=ours.mean_ms, stock_ms=stock.mean_ms)
+        ours, stock = compare(bench, open_both(lake, theirs), form, 10)
+    work = f"10 rows a call, {form.form}: speed over stock's"
+    bench.report(work, stock / ours, at_least=8, ours_ms=ours, stock_ms=stock)
 
 
 def frames(bench: Bench) -> None:

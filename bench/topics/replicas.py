@@ -1,20 +1,24 @@
-"""Replicas: point reads against the lake's, and the time from a write's return to a replica in another process."""
+"""Replicas: point reads against the lake's, and the time from a write to a replica in another process.
+
+That time counts from when Postgres received the write, which is a little before it is acknowledged.
+"""
 
 import bisect
 import time
 from collections.abc import Iterator
 
-from bench.events import COLUMNS, generated, query, scattered
+from bench.events import COLUMNS, ONE_THREAD, generated, message, prepared_write, query, scattered
 from bench.run import Bench
 from bench.timing import Timings, interleave
 from harness import Child, Connection, Lake, literal, rows, value, wait_until
 
 RATE = 1000
 WRITERS = 2
-UPSERT = "CALL lakefront_upsert('lake', 'events', {id: %d, status: 'delivered', amount: 1e0})"
+BURST = 20
+"""How many one-row commits a writer makes with one prepared statement."""
 
 Sighting = tuple[int, float]
-"""An LSN, and a time of the monotonic clock, which processes share."""
+"""An LSN, and a time of the machine's clock, which Postgres reads too."""
 
 
 def run(bench: Bench) -> None:
@@ -45,14 +49,13 @@ def point_reads(bench: Bench, lake: Lake, db: Connection, size: int) -> None:
     )
 
 
-def write_steadily(db: Connection, writer: int, size: int, seconds: float) -> list[Sighting]:
+def write_steadily(db: Connection, writer: int, size: int, seconds: float) -> None:
     """Updates rows from all over the table. A writer that falls behind its schedule catches up."""
-    start, acknowledged = time.monotonic(), []
-    for number in range(writer, int(seconds * RATE), WRITERS):
-        time.sleep(max(0, start + number / RATE - time.monotonic()))
-        lsn = db.execute(UPSERT % (number * 2_654_435_761 % size)).fetchall()[0][0]
-        acknowledged.append((lsn, time.monotonic()))
-    return acknowledged
+    start = time.monotonic()
+    for first in range(writer * BURST, int(seconds * RATE), WRITERS * BURST):
+        time.sleep(max(0, start + first / RATE - time.monotonic()))
+        messages = [[message(number * 2_654_435_761 % size, "delivered")] for number in range(first, first + BURST)]
+        db.executemany(prepared_write("upsert"), messages).fetchall()
 
 
 def watch(db: Connection) -> Iterator[Sighting]:
@@ -61,7 +64,7 @@ def watch(db: Connection) -> Iterator[Sighting]:
     while True:
         lsn = value(db, "SELECT lsn FROM near._lakefront.position")
         if lsn != last:
-            yield lsn, time.monotonic()
+            yield lsn, time.time()
         last = lsn
         time.sleep(0.003)
 
@@ -71,8 +74,11 @@ def lag(bench: Bench, lake: Lake, db: Connection, size: int) -> None:
     replicate(follower, lake)
     follower.start(watch)
     for number, writer in enumerate(writers):
+        rows(writer, ONE_THREAD)
         writer.start(write_steadily, number, size, bench.size(20, 2))
-    written: list[Sighting] = sorted(write for writer in writers for write in writer.result())
+    for writer in writers:
+        writer.result()
+    written: list[Sighting] = lake.wal("SELECT lsn, written_at / 1e6::FLOAT FROM {wal} ORDER BY lsn")
     wait_until(lambda: follower.yielded and follower.yielded[-1][0] >= written[-1][0], "the replica to catch up")
     seen = list(follower.yielded)
     follower.kill()

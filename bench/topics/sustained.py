@@ -2,7 +2,7 @@
 
 import time
 
-from bench.events import COLUMNS, check_rows, insert_until
+from bench.events import COLUMNS, ONE_THREAD, check_rows, insert_until
 from bench.run import Bench
 from harness import rows, status
 
@@ -16,6 +16,7 @@ def run(bench: Bench) -> None:
     writers = [lake.spawn(flusher=False) for _ in range(WRITERS)]
     seconds, start = bench.size(60, 3), time.monotonic()
     for number, writer in enumerate(writers):
+        rows(writer, ONE_THREAD)
         writer.start(insert_until, "lake", ROWS_A_CALL, number * 10**9, start, start + seconds)
     lags, backlogs = [], []
     while time.monotonic() < start + seconds:
@@ -23,7 +24,7 @@ def run(bench: Bench) -> None:
         now = status(db)
         lags.append(now["flush_lag"].total_seconds() if now["flush_lag"] else 0)
         backlogs.append(now["pending_rows"])
-    sent = ROWS_A_CALL * sum(len(writer.result()) - 1 for writer in writers)
+    sent = sum(writer.result()[1] for writer in writers)
     check_rows(db, "lake", sent)
 
     bench.report(f"{WRITERS} writers, {ROWS_A_CALL} rows a call, {seconds} s: rows a second", sent / seconds, "")

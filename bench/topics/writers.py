@@ -1,6 +1,6 @@
 """Many writers on Postgres, one row a call. It draws the chart of throughput and p99.
 
-Any failed call fails the topic.
+A writer process gives DuckDB one thread, on both sides, unless stated. Any failed call fails the topic.
 """
 
 import itertools
@@ -10,13 +10,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from bench.chart import chart
-from bench.events import Inserter, attach_stock, check_rows, insert_until, open_both
+from bench.events import ONE_THREAD, Inserter, PreparedInserter, attach_stock, check_rows, insert_until, open_both
 from bench.run import Bench
 from bench.timing import Timings
-from harness import Child, Connection
+from harness import Child, Connection, rows
 
 FIRST_IDS = itertools.count(step=10**7)
 TURNS = 2
+
+Turn = list[tuple[list[float], int]]
+"""What `insert_until` returned to each writer."""
 
 
 @dataclass
@@ -25,14 +28,17 @@ class Load:
 
     timings: Timings = field(default_factory=Timings)
     elapsed: float = 0
+    sent: int = 0
 
-    def add(self, writers: list[list[float]]) -> None:
+    def add(self, turn: Turn) -> None:
+        writers = [times for times, _ in turn]
+        self.sent += sum(sent for _, sent in turn)
         self.timings.seconds += [end - start for times in writers for start, end in itertools.pairwise(times)]
         self.elapsed += max(times[-1] for times in writers) - min(times[0] for times in writers)
 
     @property
     def rate(self) -> float:
-        return len(self.timings.seconds) / self.elapsed
+        return self.sent / self.elapsed
 
 
 def run(bench: Bench) -> None:
@@ -41,17 +47,21 @@ def run(bench: Bench) -> None:
     theirs, lake = bench.lake(), bench.lake()
     db = open_both(lake, theirs)
     children: list[Child] = []
-    ours, stock = ({count: Load() for count in counts} for _ in range(2))
+    ours: dict[int, Load] = {}
+    stock: dict[int, Load] = {}
+    others: list[tuple[Load, Load]] = []
     for count in counts:
         while len(children) < count:
             children.append(lake.spawn())
+            rows(children[-1], ONE_THREAD)
             attach_stock(children[-1], theirs)
             for side in ("lake", "stock"):
                 children[-1].call(warm_up, side, next(FIRST_IDS))
-        for _ in range(TURNS):
-            ours[count].add(in_processes(children, "lake", seconds))
-            stock[count].add(in_processes(children, "stock", seconds))
-        compare(bench, count, ours[count], stock[count])
+        work, has_targets = f"{count} writer process{'es' if count > 1 else ''}", count == some
+        ours[count], stock[count] = compare_rates(bench, work, children, seconds, Inserter, has_target=has_targets)
+        compare_p99(bench, work, ours[count], stock[count], has_target=has_targets)
+        if has_targets:
+            others = compare_other_clients(bench, work, children, seconds)
 
     crowds = {(kind, count): Load() for kind in ("processes", "threads") for count in (some, most)}
     for _ in range(TURNS):
@@ -63,8 +73,9 @@ def run(bench: Bench) -> None:
         work = f"{most} writer {kind}: our throughput over ours at {some}"
         bench.report(work, many / few, at_least=0.9, few_per_s=few, many_per_s=many)
 
-    for side, loads in (("lake", [*ours.values(), *crowds.values()]), ("stock", list(stock.values()))):
-        check_rows(db, side, len(children) + sum(len(load.timings.seconds) for load in loads))
+    our_loads = [*ours.values(), *crowds.values(), *(pair[0] for pair in others)]
+    for side, loads in (("lake", our_loads), ("stock", [*stock.values(), *(pair[1] for pair in others)])):
+        check_rows(db, side, len(children) + sum(load.sent for load in loads))
     draw(bench, counts, {"lakefront": list(ours.values()), "DuckLake": list(stock.values())})
 
 
@@ -72,14 +83,14 @@ def warm_up(db: Connection, side: str, first_id: int) -> None:
     Inserter(db, side, first_id=first_id)()
 
 
-def in_processes(children: list[Child], side: str, seconds: float) -> list[list[float]]:
+def in_processes(children: list[Child], side: str, seconds: float, form: type[Inserter] = Inserter) -> Turn:
     start = time.monotonic() + 0.1
     for child in children:
-        child.start(insert_until, side, 1, next(FIRST_IDS), start, start + seconds)
+        child.start(insert_until, side, 1, next(FIRST_IDS), start, start + seconds, form)
     return [child.result() for child in children]
 
 
-def in_threads(db: Connection, count: int, seconds: float) -> list[list[float]]:
+def in_threads(db: Connection, count: int, seconds: float) -> Turn:
     start = time.monotonic() + 0.1
     with ThreadPoolExecutor(count) as pool:
         turn = (start, start + seconds)
@@ -87,22 +98,41 @@ def in_threads(db: Connection, count: int, seconds: float) -> list[list[float]]:
     return [job.result() for job in jobs]
 
 
-def compare(bench: Bench, count: int, ours: Load, stock: Load) -> None:
-    work = f"{count} writer process{'es' if count > 1 else ''}"
+def compare_rates(
+    bench: Bench, work: str, children: list[Child], seconds: float, form: type[Inserter], *, has_target: bool
+) -> tuple[Load, Load]:
+    ours, stock = Load(), Load()
+    for _ in range(TURNS):
+        ours.add(in_processes(children, "lake", seconds, form))
+        stock.add(in_processes(children, "stock", seconds, form))
     bench.report(
-        f"{work}: throughput over stock's",
+        f"{work}, {form.form}: throughput over stock's",
         ours.rate / stock.rate,
-        at_least=40 if count == 8 else None,
+        at_least=40 if has_target else None,
         ours_per_s=ours.rate,
         stock_per_s=stock.rate,
     )
+    return ours, stock
+
+
+def compare_p99(bench: Bench, work: str, ours: Load, stock: Load, *, has_target: bool) -> None:
     bench.report(
         f"{work}: stock's p99 over ours",
         stock.timings.p99_ms / ours.timings.p99_ms,
-        at_least=50 if count == 8 else None,
+        at_least=50 if has_target else None,
         ours_ms=ours.timings.p99_ms,
         stock_ms=stock.timings.p99_ms,
     )
+
+
+def compare_other_clients(bench: Bench, work: str, children: list[Child], seconds: float) -> list[tuple[Load, Load]]:
+    prepared = compare_rates(bench, work, children, seconds, PreparedInserter, has_target=True)
+    for child in children:
+        rows(child, "RESET threads")
+    by_default = compare_rates(bench, f"{work}, default threads", children, seconds, Inserter, has_target=False)
+    for child in children:
+        rows(child, ONE_THREAD)
+    return [prepared, by_default]
 
 
 def draw(bench: Bench, counts: Sequence[int], sides: dict[str, list[Load]]) -> None:

@@ -23,6 +23,8 @@ struct State {
     /// The addresses of the leased connections.
     busy: Vec<usize>,
     closed: bool,
+    /// Whether `close` has stopped waiting for leases.
+    emptied: bool,
 }
 
 /// A connection, until it is dropped. Code that holds one passes it down instead of taking a second.
@@ -35,7 +37,8 @@ impl Pool {
     pub const SIZE: usize = 64;
 
     pub(super) fn new(idle: Vec<Connection>) -> Arc<Self> {
-        Arc::new(Self { state: Mutex::new(State { idle, busy: Vec::new(), closed: false }), returned: Condvar::new() })
+        let state = State { idle, busy: Vec::new(), closed: false, emptied: false };
+        Arc::new(Self { state: Mutex::new(state), returned: Condvar::new() })
     }
 
     pub fn get(self: &Arc<Self>) -> Result<Lease> {
@@ -82,6 +85,7 @@ impl Pool {
         state.closed = true;
         self.returned.notify_all();
         self.returned.wait_while_for(&mut state, |state| !state.busy.is_empty(), limit);
+        state.emptied = true;
         let idle = std::mem::take(&mut state.idle);
         drop(state);
         drop(idle);
@@ -103,7 +107,8 @@ impl Drop for Lease {
         let mut state = self.pool.state.lock();
         state.busy.retain(|busy| *busy != connection.raw() as usize);
         self.pool.returned.notify_all();
-        if state.closed {
+        // The last connection takes the database with it, which must not happen beside an exit that `close` lets go on.
+        if state.emptied {
             drop(state);
         } else {
             state.idle.push(connection);

@@ -69,13 +69,35 @@ static EXIT_HOOK: OnceLock<fn()> = OnceLock::new();
 /// Has `hook` run at a normal exit, before the destructors of everything that is loaded by now. Calling this again,
 /// with the same hook, moves it ahead of what was loaded since. So the hook may run more than once.
 pub fn at_exit(hook: fn()) {
-    extern "C" fn run_hook() {
-        let _ = guard(|| Ok(EXIT_HOOK.get().map(|hook| hook())));
-    }
     EXIT_HOOK.get_or_init(|| hook);
     // SAFETY: DuckDB never unloads an extension, so the function is still there at exit.
-    unsafe { libc::atexit(run_hook) };
+    unsafe { libc::atexit(run_exit_hook) };
 }
+
+extern "C" fn run_exit_hook() {
+    let _ = guard(|| Ok(EXIT_HOOK.get().map(|hook| hook())));
+}
+
+/// On the main thread, has the hook of [`at_exit`] run before all other exit handlers, however late they are added:
+/// DuckDB and its extensions make static objects as they first need them, and the hook's queries use those.
+#[cfg(target_os = "linux")]
+pub(super) fn lead_exit() {
+    struct Leader(bool);
+    impl Drop for Leader {
+        fn drop(&mut self) {
+            if self.0 {
+                run_exit_hook();
+            }
+        }
+    }
+    // `exit` destroys its thread's own objects first.
+    // SAFETY: both calls only return an id.
+    thread_local!(static LEADER: Leader = Leader(unsafe { libc::syscall(libc::SYS_gettid) as libc::pid_t == libc::getpid() }));
+    let _ = LEADER.try_with(|_| ());
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(super) fn lead_exit() {}
 
 /// Sends a signal to this process.
 #[cfg(feature = "failpoints")]

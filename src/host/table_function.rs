@@ -72,6 +72,8 @@ unsafe extern "C" fn on_bind<S>(info: ffi::duckdb_bind_info) {
     // SAFETY: `info` is alive during the callback, and its extra info is what `register` boxed.
     unsafe {
         let outcome = guard(|| {
+            // Of all callbacks, only this one is sure to run on the caller's thread.
+            super::process::lead_exit();
             let Registered { state, function } = &*ffi::duckdb_bind_get_extra_info(info).cast::<Registered<S>>();
             let mut call = read_call(info, function)?;
             let bound = function.bind.map_or_else(|| Bound::new(&function.columns), |bind| bind(state, &call))?;

@@ -90,10 +90,7 @@ impl Lake {
     pub fn tables_with_inlined_deletes(&self, connection: &Connection, schema: &Schema) -> Result<Vec<i64>> {
         let mut ids = Vec::new();
         for id in schema.tables.keys() {
-            match connection.execute(&format!("FROM {} LIMIT 0", self.inlined_deletes(*id))) {
-                Err(cause) if cause.message.starts_with("Catalog Error") => {}
-                outcome => ids.push(outcome.map(|()| *id)?),
-            }
+            ids.extend(self.delete_store(connection, *id)?.map(|_| *id));
         }
         Ok(ids)
     }

@@ -10,12 +10,13 @@ mod worker;
 pub use open_lake::OpenLake;
 pub use shutdown::KEEP_ALIVE;
 
-use crate::error::{Context, Result, bail};
+use crate::error::{Context, Result, bail, error};
 use crate::host::{Connection, Pool, Signal};
 use crate::lake::check_name_is_free;
 use crate::live;
 use crate::store::{OpenOptions, Store};
-use parking_lot::{Mutex, RwLock};
+use crate::time::WAIT_LIMIT;
+use parking_lot::{Mutex, MutexGuard, RwLock};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -64,7 +65,7 @@ impl Database {
             bail!(Invalid, "a lake needs a name");
         }
         shutdown::release_abandoned(self);
-        let _lifecycle = self.lifecycle.lock();
+        let _lifecycle = self.lock_lifecycle()?;
         let connection = self.pool.get()?;
         self.forget_detached(&connection)?;
         let outcome = match self.find(name) {
@@ -91,7 +92,7 @@ impl Database {
 
     /// Closes the lake even if its last flush fails. What is pending then waits for the next open.
     pub fn close(&self, name: &str) -> Result<()> {
-        let _lifecycle = self.lifecycle.lock();
+        let _lifecycle = self.lock_lifecycle()?;
         if self.close_replica(name)? {
             return Ok(());
         }
@@ -101,6 +102,12 @@ impl Database {
         self.remove(&connection, &lake).context(|| format!("lake '{name}'"))?;
         flushed.context(|| {
             format!("lake '{name}' is closed, and its pending writes wait for the next open, as the last flush failed")
+        })
+    }
+
+    fn lock_lifecycle(&self) -> Result<MutexGuard<'_, ()>> {
+        self.lifecycle.try_lock_for(WAIT_LIMIT).ok_or_else(|| {
+            error!(Unavailable, "another call has been opening or closing a lake for {WAIT_LIMIT:?}: try again")
         })
     }
 

@@ -3,7 +3,7 @@
 use super::replicas::Replicas;
 use super::upkeep::Upkeep;
 use super::worker::Worker;
-use crate::error::{Context, Result, bail};
+use crate::error::{Context, Kind, Result, bail};
 use crate::flush::{self, Flushed, Meter};
 use crate::host::{Connection, Pool};
 use crate::live::Live;
@@ -40,10 +40,12 @@ impl OpenLake {
     pub fn with<T>(&self, work: impl FnOnce(&Store, &Connection) -> Result<T>) -> Result<T> {
         let run = || {
             let connection = self.pool.get()?;
-            let value = work(&self.store, &connection)?;
-            // The work is done, whatever becomes of this. The watcher tries again, and reports.
-            let _ = self.sync_views(&connection);
-            Ok(value)
+            let outcome = work(&self.store, &connection);
+            if !outcome.as_ref().is_err_and(|cause| cause.kind != Kind::Invalid) {
+                // The outcome stands, whatever becomes of this. The watcher tries again, and reports.
+                let _ = self.sync_views(&connection);
+            }
+            outcome
         };
         self.named(run())
     }
@@ -54,7 +56,13 @@ impl OpenLake {
 
     pub fn write(&self, write: &Write) -> Result<Written> {
         self.named(self.meter.wait_for_room(&self.store))?;
-        let written = self.named(write::write(&self.store, &self.pool, write))?;
+        let written = write::write(&self.store, &self.pool, write).inspect_err(|cause| {
+            // A refused call has named its table too.
+            if cause.kind == Kind::Invalid {
+                let _ = self.pool.get().and_then(|connection| self.sync_views(&connection));
+            }
+        });
+        let written = self.named(written)?;
         if let Some(lsn) = written.lsn.filter(|_| !written.duplicate) {
             self.meter.add(lsn, written.row_count, written.bytes);
             self.wake_flusher_if_due();

@@ -29,10 +29,10 @@ const WATCHER: &[Duty] = &[
     Duty { name: "lease", period: Duration::from_secs(2), run: OpenLake::renew_lease },
     Duty { name: "lost files", period: Duration::from_secs(2), run: OpenLake::put_back_lost_files },
     Duty { name: "backlog", period: Duration::ZERO, run: OpenLake::watch_backlog },
-    Duty { name: "live views", period: Duration::from_millis(450), run: |lake| lake.sync_views(&*lake.pool.get()?) },
+    Duty { name: "live views", period: Duration::from_millis(450), run: OpenLake::watch_schema },
 ];
 
-/// These are done only by the holder of the lease, and not during a pause.
+/// A turn of these starts only in the holder of the lease, and not during a pause.
 const FLUSHER: &[Duty] = &[
     Duty { name: "flush", period: Duration::ZERO, run: OpenLake::flush_if_due },
     Duty {
@@ -93,8 +93,11 @@ impl OpenLake {
     fn work(&self, signal: &Signal, tick: Duration, duties: &[Duty], may_work: impl Fn() -> bool) {
         let mut next_turns: Vec<_> = duties.iter().map(|duty| Instant::now() + duty.period).collect();
         while signal.sleep(tick) {
+            if !may_work() {
+                continue;
+            }
             for (duty, next_turn) in duties.iter().zip(&mut next_turns) {
-                if Instant::now() < *next_turn || signal.is_stopped() || !may_work() {
+                if Instant::now() < *next_turn || signal.is_stopped() {
                     continue;
                 }
                 let outcome = host::guard(|| (duty.run)(self));
@@ -129,6 +132,11 @@ impl OpenLake {
             self.store.put_back_lost_files(&*self.pool.get()?)?;
         }
         Ok(())
+    }
+
+    fn watch_schema(&self) -> Result<()> {
+        let connection = self.pool.get()?;
+        self.live.views.sync(&connection, &self.store.watched_schema(&connection)?)
     }
 
     fn watch_backlog(&self) -> Result<()> {

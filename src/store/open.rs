@@ -52,10 +52,11 @@ impl Store {
             }
         };
         let (twin, settings) = opening.attach_twin(&lake, created, undo)?;
-        let (lake_id, log) = opening.open_log(&lake, &twin).inspect_err(|_| undo(Some(&twin)))?;
+        let (schema, log) = opening.open_log(&lake, &twin).inspect_err(|_| undo(Some(&twin)))?;
         let Opening { locks, postgres, create_lock, .. } = opening;
         drop(create_lock);
-        let (schema, watermark, checked, is_abandoned) = Default::default();
+        let (lake_id, schema) = (schema.lake_id.clone(), Mutex::new(Some(Arc::new(schema))));
+        let (watermark, checked, is_abandoned) = Default::default();
         let write_path = if lake.is_working_catalog() { WritePath::Lake } else { settings.write_path };
         let open_lock = Mutex::new(open_lock);
         let mut store = Self {
@@ -208,16 +209,16 @@ impl<'a> Opening<'a> {
         })
     }
 
-    fn open_log(&mut self, lake: &Lake, twin: &Twin) -> Result<(Option<String>, Log)> {
-        let lake_id = Schema::load(self.connection, lake, &twin.name, lake.snapshot(self.connection)?)?.lake_id;
-        let log_id = if lake.is_working_catalog() { Some("working") } else { lake_id.as_deref() };
+    fn open_log(&mut self, lake: &Lake, twin: &Twin) -> Result<(Schema, Log)> {
+        let schema = Schema::load(self.connection, lake, &twin.name, lake.snapshot(self.connection)?)?;
+        let log_id = if lake.is_working_catalog() { Some("working") } else { schema.lake_id.as_deref() };
         let log = match (log_id, lake.catalog.file()) {
             (Some(id), Some(file)) => self.file_log(file, id)?,
             (Some(id), None) => self.postgres_log(lake, id)?,
             (None, _) => None,
         };
         let log = log.map_or_else(|| Log::new(Box::new(SqliteLog::in_memory("")?)), Ok)?;
-        Ok((lake_id, log))
+        Ok((schema, log))
     }
 
     /// The file is named after its lake, so one that a deleted lake left is never even opened.

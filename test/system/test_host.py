@@ -1,5 +1,6 @@
 """lakefront is a good guest: it lets go of its host, and no panic or thread of its own gets out."""
 
+import ctypes
 import os
 import subprocess
 import sys
@@ -62,6 +63,25 @@ def test_a_normal_exit_flushes(lake):
     assert written(lake.stock(), "lake") == [0]
 
 
+def end_in_a_late_exit_handler(db):
+    """Stands for a static object that DuckDB makes after the open, and that a flush needs."""
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc._exit, None, None)
+    # A connection that is never closed, so that only the exit can cause a flush.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(db.cursor()))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems run exit handlers in their usual order")
+@pytest.mark.catalogs("sqlite")
+def test_the_last_flush_comes_before_every_other_exit_handler(lake):
+    child = lake.spawn(flush_interval=NEVER)
+    rows(child, CREATE)
+    write(child, 0)
+    child.call(end_in_a_late_exit_handler)
+    assert child.exit() == 0
+    assert written(lake.stock(), "lake") == [0]
+
+
 def linger_in_finalization(db):
     """Keeps a connection, and Python, half alive for some seconds after its `atexit` functions have run."""
 
@@ -101,7 +121,7 @@ def test_200_shells_exit_while_the_worker_is_busy(tmp_path, postgres):
                 script = [lake.open_sql(flush_interval="1 millisecond", flush_rows=1), CREATE, *writes]
                 command = shell_command("-bail", "-c", "; ".join(script))
                 done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
-                assert (done.returncode, done.stderr) == (0, "")
+                assert (done.returncode, done.stderr) == (0, ""), f"shell {shell} on {kind}, after:\n{done.stdout}"
             return rows(lake.spawn(), "SELECT count(*), count(DISTINCT t) FROM lake_live.t")
 
     shares = {"duckdb": 80, "sqlite": 60, "postgres": 60}

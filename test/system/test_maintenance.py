@@ -79,6 +79,7 @@ def test_flushing_an_altered_table_breaks_no_other_process(lake):
         rows(db, f"ALTER TABLE lake.{table} ADD COLUMN note VARCHAR; INSERT INTO lake.{table} VALUES (2, 'x')")
     total = "SELECT sum(v) FROM (FROM lake.t UNION ALL FROM lake.u)"
     live = total.replace("lake.", "lake_live.")
+    rows(db, "CALL lakefront_flush('lake')")
     assert value(stock, total) == value(db, total) == value(db, live) == 5
     # An open reader holds the locks that a DROP would wait for.
     rows(stock, f"BEGIN; {total}")
