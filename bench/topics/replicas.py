@@ -7,15 +7,17 @@ import bisect
 import time
 from collections.abc import Iterator
 
-from bench.events import COLUMNS, ONE_THREAD, generated, message, prepared_write, query, scattered
+from bench.events import COLUMNS, ONE_THREAD, generated, query, scattered
 from bench.run import Bench
 from bench.timing import Timings, interleave
 from harness import Child, Connection, Lake, literal, rows, value, wait_until
 
 RATE = 1000
 WRITERS = 2
-BURST = 20
-"""How many one-row commits a writer makes with one prepared statement."""
+# Each row is a commit of its own. A statement for each would take the cores that the replica has to share.
+BURST = 10
+UPSERTS = """SELECT lakefront_upsert('lake', 'events', {id: i * 2654435761 %% %d, status: 'delivered', amount: 1e0})
+             FROM range(%d, %d) t(i)"""
 
 Sighting = tuple[int, float]
 """An LSN, and a time of the machine's clock, which Postgres reads too."""
@@ -54,8 +56,7 @@ def write_steadily(db: Connection, writer: int, size: int, seconds: float) -> No
     start = time.monotonic()
     for first in range(writer * BURST, int(seconds * RATE), WRITERS * BURST):
         time.sleep(max(0, start + first / RATE - time.monotonic()))
-        messages = [[message(number * 2_654_435_761 % size, "delivered")] for number in range(first, first + BURST)]
-        db.executemany(prepared_write("upsert"), messages).fetchall()
+        rows(db, UPSERTS % (size, first, first + BURST))
 
 
 def watch(db: Connection) -> Iterator[Sighting]:

@@ -182,7 +182,7 @@ fn head(store: &Store, connection: &Connection, source: Source) -> Result<i64> {
 fn lag(store: &Store, connection: &Connection, source: Source, position: i64) -> Result<Duration> {
     let age = match source {
         Source::Lake => {
-            store.lake.activity(connection, position + 1, position + 1)?.pop().map(|next| now_micros() - next.time)
+            store.activity(connection, position + 1, position + 1)?.pop().map(|next| now_micros() - next.time)
         }
         Source::Wal => store.log.first_after(position as u64)?.map(|(_, age)| age),
     };

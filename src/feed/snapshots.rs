@@ -44,7 +44,7 @@ pub fn last_state(store: &Store, connection: &Connection, id: i64, after: i64) -
     if let Some(found) = at(newest)? {
         return Ok(Some(found));
     }
-    let activity = store.lake.activity(connection, after + 1, newest.id)?;
+    let activity = store.activity(connection, after + 1, newest.id)?;
     let before_drop = activity.iter().rev().skip_while(|one| !one.altered.contains(&id)).nth(1);
     before_drop.map_or(Ok(None), |one| at(one.snapshot))
 }
@@ -113,7 +113,7 @@ impl Snapshots {
 
     /// Each run of snapshots is read in its own schema, so tables and columns that are gone by now still show.
     fn plan_lake(&mut self, store: &Store, connection: &Connection, hi: i64) -> Result<bool> {
-        let mut activity = store.lake.activity(connection, self.skipped_to + 1, hi)?;
+        let mut activity = store.activity(connection, self.skipped_to + 1, hi)?;
         check_retained(store, connection, self.skipped_to)?;
         activity.retain(|one| !one.written.is_empty());
         let runs = activity.chunk_by(|one, next| one.snapshot.schema_version == next.snapshot.schema_version);

@@ -12,7 +12,8 @@ use crate::disk::Mode;
 use crate::error::{Kind, Result, bail, error};
 use crate::fault;
 use crate::host::Connection;
-use crate::lake::{books, retry_conflicts};
+use crate::lake::books::{self, FLUSH_MESSAGE};
+use crate::lake::retry_conflicts;
 use crate::pending::{Resolved, apply, fold, resolve};
 use crate::store::{Commit, Position, Store};
 use crate::time::{WAIT_LIMIT, poll};
@@ -21,9 +22,6 @@ use std::time::Duration;
 
 /// How long a flush lets another go first. That one may be frozen, so it then goes ahead without the lock.
 const COURTESY: Duration = Duration::from_secs(3);
-
-/// How the commit message of a flush begins.
-pub const FLUSH_MESSAGE: &str = "flush up to LSN";
 
 pub struct Flushed {
     pub lsn: u64,

@@ -80,7 +80,6 @@ extern "C" fn run_exit_hook() {
 
 /// On the main thread, has the hook of [`at_exit`] run before all other exit handlers, however late they are added:
 /// DuckDB and its extensions make static objects as they first need them, and the hook's queries use those.
-#[cfg(target_os = "linux")]
 pub(super) fn lead_exit() {
     struct Leader(bool);
     impl Drop for Leader {
@@ -91,13 +90,20 @@ pub(super) fn lead_exit() {
         }
     }
     // `exit` destroys its thread's own objects first.
-    // SAFETY: both calls only return an id.
-    thread_local!(static LEADER: Leader = Leader(unsafe { libc::syscall(libc::SYS_gettid) as libc::pid_t == libc::getpid() }));
+    thread_local!(static LEADER: Leader = Leader(is_main_thread()));
     let _ = LEADER.try_with(|_| ());
 }
 
-#[cfg(not(target_os = "linux"))]
-pub(super) fn lead_exit() {}
+fn is_main_thread() -> bool {
+    // SAFETY: the calls only return ids.
+    #[cfg(target_os = "linux")]
+    return unsafe { libc::syscall(libc::SYS_gettid) as libc::pid_t == libc::getpid() };
+    // SAFETY: the call only returns a flag.
+    #[cfg(target_os = "macos")]
+    return unsafe { libc::pthread_main_np() == 1 };
+    #[cfg(not(any(target_os = "linux", target_os = "macos")))]
+    false
+}
 
 /// Sends a signal to this process.
 #[cfg(feature = "failpoints")]

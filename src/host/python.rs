@@ -10,6 +10,8 @@ static HOOK: OnceLock<fn()> = OnceLock::new();
 /// Has `hook` run among Python's `atexit` functions, without its lock. In any other host this does nothing.
 pub fn at_python_exit(hook: fn()) {
     extern "C" fn run_hook() {
+        // The program may have called lakefront on other threads only.
+        super::process::lead_exit();
         let _ = super::guard(|| Ok(HOOK.get().map(|hook| hook())));
     }
     if HOOK.set(hook).is_ok() {

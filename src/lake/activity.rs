@@ -1,9 +1,10 @@
 //! Which tables each snapshot touched, for those who follow a whole lake.
 
 use super::{Lake, REWRITE, Snapshot};
-use crate::data::Row;
+use crate::data::{Row, row};
 use crate::error::Result;
 use crate::host::Connection;
+use crate::pg::Session;
 
 pub struct Activity {
     pub snapshot: Snapshot,
@@ -20,28 +21,42 @@ pub struct Activity {
 impl Lake {
     /// In order, for the snapshots from `lo` to `hi` that have not expired.
     pub fn activity(&self, connection: &Connection, lo: i64, hi: i64) -> Result<Vec<Activity>> {
-        let query = format!(
-            "SELECT snapshot_id, schema_version, CAST(snapshot_time AS TIMESTAMPTZ) AS made_at,
-                    coalesce(CASE WHEN author = 'lakefront' THEN commit_message END, '') AS our_message,
-                    coalesce(CASE WHEN author = 'lakefront' AND commit_message = '{REWRITE}' THEN '' ELSE changes_made END, '')
-                    AS changes
-             FROM {{ducklake_snapshot}} LEFT JOIN {{ducklake_snapshot_changes}} USING (snapshot_id)
-             WHERE snapshot_id BETWEEN {lo} AND {hi} ORDER BY 1"
-        );
-        let activity = |row: &Row| {
-            let changes: String = row.get(4)?;
-            Ok(Activity {
-                snapshot: Snapshot { id: row.get(0)?, schema_version: row.get(1)? },
-                time: row.get(2)?,
-                our_message: row.get(3)?,
-                written: tables_with(
-                    &changes,
-                    &["inserted_into_table", "inlined_insert", "deleted_from_table", "inlined_delete"],
-                ),
-                altered: tables_with(&changes, &["altered_table", "dropped_table"]),
-            })
-        };
-        self.catalog_rows(connection, &query)?.iter().map(activity).collect()
+        let query = query("CAST(snapshot_time AS TIMESTAMPTZ)", &format!("{lo} AND {hi}"));
+        self.catalog_rows(connection, &query)?.iter().map(Activity::from_row).collect()
+    }
+
+    /// As [`Lake::activity`], in one round trip on a connection of our own.
+    pub fn activity_in(&self, postgres: &Session, lo: i64, hi: i64) -> Result<Vec<Activity>> {
+        let query = query("CAST(date_part('epoch', snapshot_time) * 1000000 AS BIGINT)", "$1 AND $2");
+        postgres.query(&self.expand(&query), &row![lo, hi].0)?.iter().map(Activity::from_row).collect()
+    }
+}
+
+/// Both arguments are SQL.
+fn query(time: &str, range: &str) -> String {
+    format!(
+        "SELECT snapshot_id, schema_version, {time} AS made_at,
+                coalesce(CASE WHEN author = 'lakefront' THEN commit_message END, '') AS our_message,
+                coalesce(CASE WHEN author = 'lakefront' AND commit_message = '{REWRITE}' THEN '' ELSE changes_made END, '')
+                AS changes
+         FROM {{ducklake_snapshot}} LEFT JOIN {{ducklake_snapshot_changes}} USING (snapshot_id)
+         WHERE snapshot_id BETWEEN {range} ORDER BY 1"
+    )
+}
+
+impl Activity {
+    fn from_row(row: &Row) -> Result<Self> {
+        let changes: String = row.get(4)?;
+        Ok(Self {
+            snapshot: Snapshot { id: row.get(0)?, schema_version: row.get(1)? },
+            time: row.get(2)?,
+            our_message: row.get(3)?,
+            written: tables_with(
+                &changes,
+                &["inserted_into_table", "inlined_insert", "deleted_from_table", "inlined_delete"],
+            ),
+            altered: tables_with(&changes, &["altered_table", "dropped_table"]),
+        })
     }
 }
 

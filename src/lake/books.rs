@@ -11,6 +11,8 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 pub const SCHEMA: &str = "_lakefront";
+/// How the commit message of a flush begins. Its new watermark follows.
+pub const FLUSH_MESSAGE: &str = "flush up to LSN";
 const FORMAT: u64 = 1;
 
 const TABLES: [(&str, &str); 5] = [

@@ -38,7 +38,7 @@ impl Lake {
         format!("{function}({}, {})", sql::literal(&self.metadata_catalog), sql::literal(&self.expand(sql)))
     }
 
-    fn expand(&self, sql: &str) -> String {
+    pub(super) fn expand(&self, sql: &str) -> String {
         expand(sql, |table| match self.catalog {
             Catalog::Postgres(_) => self.postgres_table(table),
             _ => self.metadata(table),

@@ -54,7 +54,7 @@ impl CatchUp<'_> {
     fn new_state(&self, plan: &Plan) -> Result<State> {
         let (position, id) = (&self.pin.position, self.pin.position.snapshot.id);
         let look_up = || {
-            let found = self.store.lake.activity(self.connection, id, id)?.pop().map(|one| one.time);
+            let found = self.store.activity(self.connection, id, id)?.pop().map(|one| one.time);
             found.ok_or_else(|| error!(Unavailable, "snapshot {id} expired as it was read: try again"))
         };
         Ok(State {

@@ -7,8 +7,8 @@ use super::catch_up::CatchUp;
 use super::state::State;
 use crate::data::Table;
 use crate::error::Result;
-use crate::flush::FLUSH_MESSAGE;
 use crate::lake::Activity;
+use crate::lake::books::FLUSH_MESSAGE;
 use crate::pending::{Resolved, resolve};
 use crate::sql;
 use std::collections::{BTreeMap, BTreeSet};
@@ -35,7 +35,7 @@ impl Plan {
         }
         let (mut activity, mut snapshot_time) = (Vec::new(), old.snapshot_time);
         if new != old.snapshot || !is_trusted {
-            activity = store.lake.activity(connection, old.snapshot.id, new.id)?;
+            activity = store.activity(connection, old.snapshot.id, new.id)?;
             snapshot_time = activity.last().map_or(snapshot_time, |last| last.time);
             let has_start = activity.first().is_some_and(|first| first.snapshot.id == old.snapshot.id);
             let is_same_history =

@@ -4,6 +4,7 @@ mod basis;
 mod commit;
 mod open;
 mod options;
+mod position;
 mod settings;
 mod visit;
 
@@ -11,12 +12,13 @@ pub use basis::Checked;
 pub use commit::Commit;
 pub use open::locks_folder;
 pub use options::{OpenOptions, Tuning};
+pub use position::Position;
 pub use visit::{postgres_log, visit};
 
 use crate::error::{Result, bail};
 use crate::host::Connection;
 use crate::lake::books::{self, Settings, WritePath};
-use crate::lake::{Lake, Schema, Snapshot, Twin};
+use crate::lake::{Activity, Lake, Schema, Snapshot, Twin};
 use crate::pg::Session;
 use crate::wal::{Guard, Locks, Log};
 use parking_lot::Mutex;
@@ -43,17 +45,8 @@ pub struct Store {
     /// The newest that was loaded.
     schema: Mutex<Option<Arc<Schema>>>,
     /// A snapshot and its watermark.
-    watermark: Mutex<Option<(i64, u64)>>,
+    watermark: Mutex<Option<(Snapshot, u64)>>,
     checked: Mutex<Option<Checked>>,
-}
-
-/// The lake at one snapshot.
-#[derive(Clone)]
-pub struct Position {
-    pub snapshot: Snapshot,
-    pub schema: Arc<Schema>,
-    /// The snapshot holds the log up to this LSN, and nothing after it.
-    pub watermark: u64,
 }
 
 impl Store {
@@ -93,19 +86,12 @@ impl Store {
         Ok(schema)
     }
 
-    /// Where the lake stands now.
-    pub fn position(&self, connection: &Connection) -> Result<Position> {
-        let snapshot = self.snapshot(connection)?;
-        let schema = self.schema_at(connection, snapshot)?;
-        let known = *self.watermark.lock();
-        let watermark = match known {
-            // Only a flush moves it.
-            Some((id, lsn)) if id == snapshot.id || self.write_path == WritePath::Lake => lsn,
-            _ if schema.books.is_empty() => 0,
-            _ => books::watermark(connection, &self.twin.name, snapshot.id)?,
-        };
-        *self.watermark.lock() = Some((snapshot.id, watermark));
-        Ok(Position { snapshot, schema, watermark })
+    /// What the snapshots from `lo` to `hi` did, in order, less those that have expired.
+    pub fn activity(&self, connection: &Connection, lo: i64, hi: i64) -> Result<Vec<Activity>> {
+        match &self.postgres {
+            Some(postgres) => self.lake.activity_in(postgres, lo, hi),
+            None => self.lake.activity(connection, lo, hi),
+        }
     }
 
     /// As they are stored now. Another process may have changed the retentions.

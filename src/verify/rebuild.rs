@@ -2,9 +2,10 @@
 
 use crate::data::{Changes, Table};
 use crate::error::{Kind, Result, bail, error};
-use crate::flush::{FLUSH_MESSAGE, paused_for};
+use crate::flush::paused_for;
 use crate::host::Connection;
-use crate::lake::{Touch, books, retry_conflicts};
+use crate::lake::books::{self, FLUSH_MESSAGE};
+use crate::lake::{Touch, retry_conflicts};
 use crate::live::{Part, overlay};
 use crate::pending::{Net, Resolved, fold, resolve};
 use crate::store::{Commit, Position, Store};

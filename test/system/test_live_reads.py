@@ -24,6 +24,35 @@ def test_a_read_sees_what_another_process_just_wrote(lake):
         assert written(reader) == list(range(n + 1))
 
 
+@shared_catalogs
+def test_a_reader_follows_the_watermark_over_the_snapshots_that_it_missed(lake):
+    writer = lake.open(flusher=False)
+    rows(writer, CREATE)
+    reader = lake.open(flusher=False)
+    expire = "CALL lakefront_expire_snapshots('lake', older_than => now())"
+    plain = "INSERT INTO lake.t VALUES (1, 0); DELETE FROM lake.t WHERE writer = 1"
+    for turn, meanwhile in enumerate(["SELECT 1", plain, f"{plain}; {expire}", "CHECKPOINT lake", "SELECT 1"]):
+        for n in (3 * turn, 3 * turn + 1):
+            write(writer, n)
+            flush(writer)
+        rows(writer, meanwhile)
+        write(writer, 3 * turn + 2)
+        assert written(reader) == list(range(3 * turn + 3)), meanwhile
+    rows(writer, "INSERT INTO lake._lakefront.watermark VALUES (1)")
+    with pytest.raises(duckdb.Error, match="watermark has 2 rows"):
+        written(reader)
+
+
+@pytest.mark.catalogs("duckdb")
+@pytest.mark.parametrize("call", ["insert('lake', 't', {colour: 1})", "set_key('lake', 't', ['colour'])"])
+def test_a_refused_call_gives_its_table_a_view_too(lake, call):
+    db = lake.open()
+    rows(db, CREATE)
+    with pytest.raises(duckdb.Error, match="colour"):
+        rows(db, f"CALL lakefront_{call}")
+    assert written(db) == []
+
+
 def test_a_reader_counts_every_row_once_while_flushes_commit(lake):
     """Each step appends two rows in one call, and then moves both rows of a keyed table on to its number."""
     db = lake.open(flush_interval=NEVER)
