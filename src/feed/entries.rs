@@ -3,7 +3,7 @@
 use super::wait::wait_until;
 use super::{Limits, Quota, columns_changed, have_same_columns};
 use crate::data::{Batch, Changes, Column, Field, Op, Table, Type, Value, row};
-use crate::error::{Error, Result, bail, error};
+use crate::error::{Error, Kind, Result, bail, error};
 use crate::host::{Bound, Connection, Pool};
 use crate::pending::{align, json_rows};
 use crate::store::Store;
@@ -130,7 +130,7 @@ impl Entries {
     fn read(&self, store: &Store) -> Result<Vec<Entry>> {
         let bytes = self.quota.max_rows.saturating_mul(BYTES_A_ROW).clamp(PAGE_BYTES / 128, PAGE_BYTES);
         let entries = store.log.read(self.after, self.end, bytes);
-        entries.map_err(|cause| if cause.message.contains("trimmed") { trimmed(store, self.after) } else { cause })
+        entries.map_err(|cause| if cause.kind == Kind::Conflict { trimmed(store, self.after) } else { cause })
     }
 
     fn page(&self, connection: &Connection, steps: &[(i64, &Changes)]) -> Result<Batch> {

@@ -50,6 +50,7 @@ def write_pairs(db):
 def test_no_row_disappears_without_a_dead_letter(lake):
     db = lake.open(flush_interval="100 milliseconds")
     rows(db, "CREATE TABLE lake.t (id INTEGER, a INTEGER); CREATE TABLE lake.twin (id INTEGER)")
+    rows(db, "CALL lakefront_flush('lake')")
     writer = lake.spawn(flusher=False)
     writer.start(write_pairs)
 
