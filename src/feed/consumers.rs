@@ -201,7 +201,8 @@ fn check_not_ahead(position: i64, head: i64) -> Result<()> {
 
 fn is_expired(store: &Store, connection: &Connection, consumer: &Consumer) -> Result<bool> {
     match consumer.source {
-        Source::Lake => Ok(store.lake.bounds(connection, Some(consumer.position))?.expired),
+        Source::Lake => Ok(store.lake.bounds(connection, Some(consumer.position))?.expired
+            || store.lake.was_repaired(connection, consumer.table.as_ref().map(|(id, _)| *id), consumer.position)?),
         Source::Wal => Ok(store.log.control()?.trimmed as i64 > consumer.position),
     }
 }

@@ -52,7 +52,7 @@ pub fn last_state(store: &Store, connection: &Connection, id: i64, after: i64) -
 pub fn expired(after: i64) -> Error {
     error!(
         Invalid,
-        "snapshots have expired, so the changes after snapshot {after} are gone. To start again, unsubscribe, subscribe \
+        "snapshots have expired or were repaired, so the changes after snapshot {after} are gone. To start again, unsubscribe, subscribe \
          without after, and read the table AT (VERSION => the position that this returns)"
     )
 }

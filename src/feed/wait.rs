@@ -8,9 +8,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 /// The longest pause between two looks.
 pub const IDLE_PAUSE: Duration = Duration::from_millis(40);
-/// A commit reaches the catalog's file before it can be read. It nearly always shows within the first of these.
+/// A commit reaches the catalog's file before it can be read. It nearly always shows within this time.
 const SETTLED: Duration = Duration::from_millis(250);
-const RECHECK: Duration = Duration::from_secs(1);
 
 /// Repeats `look` until it returns true, or `limit` has passed.
 pub(super) fn wait_until(store: &Store, limit: Duration, mut look: impl FnMut() -> Result<bool>) -> Result<()> {
@@ -23,7 +22,7 @@ pub(super) fn wait_until(store: &Store, limit: Duration, mut look: impl FnMut() 
     Ok(())
 }
 
-/// Spares a file catalog most queries while its files stay as they are. Postgres is cheap to ask.
+/// Has a file catalog asked ever more rarely while its files stay as they are. Postgres is cheap to ask.
 pub struct CatalogWatch {
     stamp: [Option<(u64, SystemTime)>; 2],
     changed_at: Instant,
@@ -40,7 +39,8 @@ impl CatalogWatch {
         if store.lake.catalog.file().is_none() || stamp != self.stamp {
             (self.stamp, self.changed_at) = (stamp, Instant::now());
         }
-        let is_worth_it = self.changed_at.elapsed() < SETTLED || self.asked_at.elapsed() > RECHECK;
+        let quiet = self.changed_at.elapsed();
+        let is_worth_it = quiet < SETTLED || self.asked_at.elapsed() > quiet / 2;
         if is_worth_it {
             self.asked_at = Instant::now();
         }

@@ -92,22 +92,24 @@ pub fn functions() -> Vec<Function> {
     ]
 }
 
-/// As [`on_any_lake`], with the lake's store if it is open.
-fn on_any_store<T>(
+/// Runs `work` on the DuckLake that the argument `lake` names, whoever attached it, with its store if it is open.
+fn on_any_lake<T>(
     database: &Database,
     call: &Call,
     work: impl FnOnce(&Connection, &Lake, Option<&Store>) -> Result<T>,
 ) -> Result<T> {
-    match database.find(&call.get::<String>("lake")?) {
-        Some(open) => open.with(|store, connection| work(connection, &store.lake, Some(store))),
-        None => on_any_lake(database, call, |lake, connection| work(connection, lake, None)),
+    let name: String = call.get("lake")?;
+    if let Some(open) = database.find(&name) {
+        return open.with(|store, connection| work(connection, &store.lake, Some(store)));
     }
+    let connection = database.pool.get()?;
+    work(&connection, &Lake::find(&connection, &name)?, None).context(|| format!("lake '{name}'"))
 }
 
 fn flush_inlined_data(database: &Database, call: &Call) -> Result<Output> {
     let schema: Option<String> = call.get("schema_name")?;
     let table = call.get::<Option<String>>("table_name")?.map(|name| table_name(name, schema.clone())).transpose()?;
-    on_any_store(database, call, |connection, lake, store| {
+    on_any_lake(database, call, |connection, lake, store| {
         maintain::flush_inlined_data(connection, lake, store, schema.as_deref(), table.as_deref()).map(Output::Rows)
     })
 }
@@ -118,7 +120,7 @@ fn list_files(database: &Database, call: &Call) -> Result<Output> {
         (Some(_), Some(_)) => bail!(Invalid, "give snapshot_version or snapshot_time, not both"),
         (id, time) => id.map(Moment::Id).or(time.map(Moment::Time)),
     };
-    on_any_lake(database, call, |lake, connection| lake.list_files(connection, &table, moment).map(Output::batch))
+    on_any_lake(database, call, |connection, lake, _| lake.list_files(connection, &table, moment).map(Output::batch))
 }
 
 fn expire_snapshots(database: &Database, call: &Call) -> Result<Output> {
@@ -128,7 +130,7 @@ fn expire_snapshots(database: &Database, call: &Call) -> Result<Output> {
         (None, Some(ids)) => Expiry::Versions(ids),
         (None, None) => Expiry::ByOption,
     };
-    let expired = on_any_store(database, call, |connection, lake, store| {
+    let expired = on_any_lake(database, call, |connection, lake, store| {
         maintain::expire_snapshots(connection, lake, store, &expiry, call.flag("dry_run")?)
     })?;
     Ok(Output::Batches(Box::new(expired.into_iter().map(Ok))))
@@ -144,13 +146,6 @@ fn maintain(database: &Database, call: &Call) -> Result<Output> {
     };
     let lake = named_lake(database, call)?;
     lake.with(|_, connection| lake.maintain(connection, options)).map(Output::Rows)
-}
-
-/// Runs `work` on the DuckLake that the argument `lake` names, whoever attached it.
-fn on_any_lake<T>(database: &Database, call: &Call, work: impl FnOnce(&Lake, &Connection) -> Result<T>) -> Result<T> {
-    let (name, connection) = (call.get::<String>("lake")?, database.pool.get()?);
-    let lake = Lake::find(&connection, &name)?;
-    work(&lake, &connection).context(|| format!("lake '{name}'"))
 }
 
 /// A table's name, with the schema that an option of its own may give.
@@ -180,7 +175,7 @@ fn with_feed<T>(
 ) -> Result<T> {
     let (lo, hi) = (moment(database, call, "lo")?, moment(database, call, "hi")?);
     let table = table_name(call.get("table")?, call.get("schema")?)?;
-    on_any_lake(database, call, |lake, connection| {
+    on_any_lake(database, call, |connection, lake, _| {
         work(ChangeFeed::between(connection, lake, &table, lo, hi)?, connection)
     })
 }
@@ -190,7 +185,11 @@ fn table_changes(database: &Database, call: &Call) -> Result<Output> {
 }
 
 fn snapshot_bounds(database: &Database, call: &Call) -> Result<Output> {
-    let bounds = on_any_lake(database, call, |lake, connection| lake.bounds(connection, call.get("after")?))?;
-    let (lo, hi) = bounds.range.unzip();
-    Ok(Output::row(row![lo, hi, bounds.expired]))
+    let after: Option<i64> = call.get("after")?;
+    on_any_lake(database, call, |connection, lake, _| {
+        let bounds = lake.bounds(connection, after)?;
+        let was_repaired = after.map_or(Ok(false), |after| lake.was_repaired(connection, None, after))?;
+        let (lo, hi) = bounds.range.unzip();
+        Ok(Output::row(row![lo, hi, bounds.expired || was_repaired]))
+    })
 }

@@ -86,6 +86,9 @@ pub fn check_namespace(name: &str) -> Result<()> {
             sql::literal(name)
         );
     }
+    if name == "information_schema" {
+        bail!(Invalid, "the namespace '{name}' is not allowed, since it is Postgres's own: choose another");
+    }
     Ok(())
 }
 

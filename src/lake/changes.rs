@@ -140,6 +140,14 @@ impl ChangeFeed {
                 self.hi
             );
         }
+        if let Some(Effect { snapshot, .. }) = effects.iter().rfind(|one| one.is_repair && one.snapshot >= self.lo) {
+            bail!(
+                Invalid,
+                "snapshot {snapshot} repaired {}, so its changes up to there cannot be read: read the table itself, \
+                 and go on from its snapshot. For a consumer, unsubscribe and subscribe anew",
+                self.table
+            );
+        }
         Ok(effects)
     }
 

@@ -8,6 +8,8 @@ use crate::data::Row;
 use crate::error::Result;
 use crate::host::Connection;
 use crate::sql;
+use crate::time::{Backoff, WAIT_LIMIT};
+use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tally {
@@ -32,6 +34,17 @@ pub struct Orphans {
     pub doubtful: Option<String>,
 }
 
+/// DuckDB lists a folder and then opens each file, and fails if another process has removed one in between.
+fn relisting<T>(query: impl Fn() -> Result<T>) -> Result<T> {
+    let mut backoff = Backoff::new(WAIT_LIMIT, Duration::from_millis(100));
+    loop {
+        match query() {
+            Err(cause) if cause.message.contains("No such file or directory") && backoff.pause() => {}
+            outcome => return outcome,
+        }
+    }
+}
+
 impl Lake {
     /// `id, full_path` for the files that were scheduled for deletion before `cutoff`, as a table.
     fn scheduled(&self, cutoff: i64) -> String {
@@ -41,6 +54,10 @@ impl Lake {
             full_path("file", &sql::literal(&self.data_path)),
             timestamp(cutoff)
         ))
+    }
+
+    pub fn has_scheduled(&self, connection: &Connection, cutoff: i64) -> Result<bool> {
+        connection.value(&format!("SELECT EXISTS (FROM {})", self.scheduled(cutoff)))
     }
 
     /// Deletes the files that were scheduled before `cutoff`. Also returns how many it took off the schedule instead.
@@ -55,9 +72,6 @@ impl Lake {
         dry_run: bool,
     ) -> Result<(Tally, usize)> {
         let scheduled = self.scheduled(cutoff);
-        if !connection.value::<bool>(&format!("SELECT EXISTS (FROM {scheduled})"))? {
-            return Ok(Default::default());
-        }
         let (root, named) = (sql::literal(&self.data_path), self.catalog_table(&self.named_files_sql()));
         let is_spared = format!(
             "(NOT starts_with(full_path, {root}) OR contains(full_path[length({root}):], '/../')
@@ -66,11 +80,12 @@ impl Lake {
             sql::list(keep.iter().map(|name| sql::literal(name)))
         );
         let spared = connection.rows(&format!("SELECT DISTINCT id::BIGINT FROM {scheduled} WHERE {is_spared}"))?;
-        let tally = Tally::of(&connection.rows(&format!(
+        let sizes = format!(
             "SELECT count(*), coalesce(sum(size), 0)::BIGINT
              FROM (SELECT DISTINCT full_path FROM {scheduled} WHERE NOT {is_spared}) LEFT JOIN {} ON filename = full_path",
             self.listing()
-        ))?)?;
+        );
+        let tally = Tally::of(&relisting(|| connection.rows(&sizes))?)?;
         if !dry_run {
             if !spared.is_empty() {
                 let ids = spared.iter().map(|row| Ok(row.get::<i64>(0)?.to_string())).collect::<Result<Vec<_>>>()?;
@@ -89,7 +104,7 @@ impl Lake {
             full_path("holder", &full_path("parent", &root))
         ));
         // A table's files lie two folders down, or in `key=value` folders below that.
-        let rows = connection.rows(&format!(
+        let query = format!(
             "WITH known AS MATERIALIZED (
                  SELECT full_path FROM {} WHERE full_path NOTNULL UNION ALL SELECT full_path FROM {}
              ),
@@ -109,7 +124,8 @@ impl Lake {
             self.scheduled(i64::MAX),
             timestamp(cutoff),
             self.listing(),
-        ))?;
+        );
+        let rows = relisting(|| connection.rows(&query))?;
         let old = Tally::of(&rows)?;
         rows.first()
             .map_or(Ok(Orphans::default()), |row| Ok(Orphans { old, foreign: row.get(2)?, doubtful: row.get(3)? }))
@@ -117,7 +133,7 @@ impl Lake {
 
     /// Deletes every Parquet file under the data path that the catalog does not name and that is older than `cutoff`.
     pub fn delete_orphans(&self, connection: &Connection, cutoff: i64) -> Result<()> {
-        self.delete(connection, "delete_orphaned_files", cutoff)
+        relisting(|| self.delete(connection, "delete_orphaned_files", cutoff))
     }
 
     /// The files that any snapshot names.

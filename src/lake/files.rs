@@ -2,7 +2,7 @@
 
 use super::{Lake, Moment, Schema};
 use crate::data::{Batch, Table};
-use crate::error::Result;
+use crate::error::{Context, Result};
 use crate::host::Connection;
 use crate::sql;
 use std::collections::{HashMap, HashSet};
@@ -48,7 +48,7 @@ impl Lake {
         let snapshot =
             moment.map_or_else(|| self.snapshot(connection), |moment| self.snapshot_at(connection, moment))?;
         let tables = Schema::load(connection, self, &self.name, snapshot)?;
-        let table = tables.find(table)?;
+        let table = tables.find(table).context(|| format!("at snapshot {}", snapshot.id))?;
         let (folder, snapshot) = (tables.folder(table), snapshot.id);
         let [lake, schema, name] = [&self.name, &table.schema, &table.name].map(|name| sql::literal(name));
         let counts = self.catalog_table(&format!(

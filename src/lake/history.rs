@@ -3,11 +3,14 @@
 use super::activity::tables_with;
 use super::metadata::timestamp;
 use super::{Lake, Snapshot};
+use crate::data::Row;
 use crate::error::{Result, bail, error};
 use crate::host::Connection;
 
 /// The commit message of a snapshot in which lakefront moved rows to other files without changing them.
 pub const REWRITE: &str = "rewrite files";
+/// With a table's id, it starts the commit message of a snapshot that wrote the table anew, in place of damaged files.
+pub const REPAIR: &str = "repair table";
 
 /// A snapshot, as a user names it.
 #[derive(Clone, Copy, Debug)]
@@ -34,17 +37,19 @@ pub(super) struct Effect {
     pub deletes: bool,
     /// Its inserts and deletes only move rows between files.
     pub is_rewrite: bool,
+    pub is_repair: bool,
 }
 
 impl Effect {
-    fn parse(snapshot: i64, changes: &str, table_id: i64, is_ours: bool) -> Self {
+    fn parse(snapshot: i64, changes: &str, table_id: i64, our_message: &str) -> Self {
         let has = |kinds: &[&str]| tables_with(changes, kinds).contains(&table_id);
         let by_stock = has(&["rewrite_delete", "compacted_table"]);
         Self {
             snapshot,
             inserts: has(&["inserted_into_table", "inlined_insert"]),
             deletes: by_stock || has(&["deleted_from_table", "inlined_delete"]),
-            is_rewrite: by_stock || is_ours,
+            is_rewrite: by_stock || our_message == REWRITE,
+            is_repair: our_message.starts_with(&format!("{REPAIR} {table_id} ")),
         }
     }
 
@@ -78,6 +83,16 @@ impl Lake {
             range,
             expired: after.is_some() && range.is_some_and(|(_, hi)| hi - floor != kept || lacks_deletes),
         })
+    }
+
+    /// Whether a snapshot above `after` repaired the table, or any. The rows that it replaced cannot be read.
+    pub fn was_repaired(&self, connection: &Connection, table_id: Option<i64>, after: i64) -> Result<bool> {
+        let table = table_id.map(|id| format!("{id} ")).unwrap_or_default();
+        let query = format!(
+            "SELECT count(*) FROM {{ducklake_snapshot_changes}}
+             WHERE snapshot_id > {after} AND author = 'lakefront' AND commit_message LIKE '{REPAIR} {table}%'"
+        );
+        Ok(self.catalog_value::<i64>(connection, &query)? > 0)
     }
 
     /// The snapshot with that id, or the last one at or before that time.
@@ -125,11 +140,13 @@ impl Lake {
     pub(super) fn effects(&self, connection: &Connection, table_id: i64, lo: i64, hi: i64) -> Result<Vec<Effect>> {
         let query = format!(
             "SELECT snapshot_id, coalesce(changes_made, '') AS changes,
-                    coalesce(author = 'lakefront' AND commit_message = '{REWRITE}', false) AS is_ours
+                    coalesce(CASE WHEN author = 'lakefront' THEN commit_message END, '') AS our_message
              FROM {{ducklake_snapshot_changes}} WHERE snapshot_id BETWEEN {lo} AND {hi} ORDER BY 1"
         );
         let rows = self.catalog_rows(connection, &query)?;
-        rows.iter().map(|row| Ok(Effect::parse(row.get(0)?, &row.get::<String>(1)?, table_id, row.get(2)?))).collect()
+        let parse =
+            |row: &Row| Ok(Effect::parse(row.get(0)?, &row.get::<String>(1)?, table_id, &row.get::<String>(2)?));
+        rows.iter().map(parse).collect()
     }
 }
 
@@ -140,6 +157,6 @@ mod tests {
     #[test]
     fn a_name_is_no_change() {
         let changes = r#"created_table:"main"."a"",inlined_delete:1,",inserted_into_table:1,deleted_from_table:11"#;
-        assert_eq!(Effect::parse(7, changes, 1, false), Effect { snapshot: 7, inserts: true, ..Effect::default() });
+        assert_eq!(Effect::parse(7, changes, 1, ""), Effect { snapshot: 7, inserts: true, ..Effect::default() });
     }
 }

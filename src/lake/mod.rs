@@ -32,7 +32,7 @@ pub use cleanup::Tally;
 pub use commit::{Rivals, Transaction, is_unknown, retry_conflicts};
 pub use expiry::Expiry;
 pub use files::DataFile;
-pub use history::{Moment, REWRITE};
+pub use history::{Moment, REPAIR, REWRITE};
 pub use inlined::{Purge, flush_inlined};
 pub use inventory::{StoredFile, Touch};
 pub use namespaces::Namespace;

@@ -72,9 +72,23 @@ impl<'a> Namespace<'a> {
         self.postgres.value(query, &row![&self.name].0)
     }
 
-    /// The caller has seen that there are no strangers.
+    /// Differs in a copy, also in one of the same name on another server. A failover or a rename keeps it.
+    pub fn identity(&self) -> Result<String> {
+        let query =
+            "SELECT d.oid || ' ' || c.oid FROM pg_database d, pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+                     WHERE datname = current_database() AND nspname::TEXT = $1 AND relname = 'ducklake_metadata'";
+        self.postgres.value(query, &row![&self.name].0)
+    }
+
+    /// The caller has seen that there are no strangers. Postgres's own `public` is only emptied.
     pub fn drop_schema(&self) -> Result<()> {
-        self.postgres.script(&format!("DROP SCHEMA {} CASCADE", sql::identifier(&self.name)))
+        if self.name != "public" {
+            return self.postgres.script(&format!("DROP SCHEMA {} CASCADE", sql::identifier(&self.name)));
+        }
+        let tables = "SELECT string_agg('public.' || quote_ident(tablename), ', ') FROM pg_tables
+                      WHERE schemaname = 'public' AND tablename ~ '^(ducklake|lakefront)_'";
+        let tables: String = self.postgres.value(tables, &[])?;
+        self.postgres.script(&format!("DROP FUNCTION IF EXISTS public.lakefront_append; DROP TABLE {tables}"))
     }
 
     fn own_relations(&self) -> Result<Vec<String>> {

@@ -120,9 +120,12 @@ fn reach(connection: &Connection, data_path: &str, s3: Option<S3Options>) -> Res
 fn remove_files(connection: &Connection, lake: &Lake, postgres: &Session, dry_run: bool) -> Result<Tally> {
     let named = lake.named_files(connection)?;
     if !dry_run {
-        let schema = Schema::newest(connection, lake)?;
+        let marker = ownership::marker_of(lake, &Schema::newest(connection, lake)?, Some(postgres))?;
+        if let Some(copy) = ownership::copy_of(connection, lake, &marker)? {
+            bail!(Invalid, "{copy}. To keep the files, drop the schema with plain SQL");
+        }
         let keep = borrowed_by_others(postgres, &lake.metadata_schema)?;
-        lake.schedule_all_files(connection, &ownership::marker_of(lake, &schema, Some(postgres))?)?;
+        lake.schedule_all_files(connection, &marker)?;
         lake.delete_scheduled(connection, i64::MAX, &keep, false)?;
     }
     Ok(named)

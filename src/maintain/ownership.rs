@@ -15,17 +15,17 @@ const MARKER: &str = ".lakefront-lake-";
 const MARKER_TEXT: &str =
     "lakefront marker 1: a lake keeps its files in this folder. Remove this file once that lake is gone.";
 
-/// The name of a lake's marker. A copy of a catalog is another lake, although it has the same id.
+/// The name of a lake's marker: a hash of its id, which a copy of its catalog has too, and one of where that catalog is.
 pub(super) fn marker_of(lake: &Lake, schema: &Schema, postgres: Option<&Session>) -> Result<String> {
     let place = match postgres {
-        Some(postgres) => postgres.value("SELECT current_database()::TEXT", &[])?,
+        Some(postgres) => Namespace { postgres, name: lake.metadata_schema.clone() }.identity()?,
         None => lake.catalog.file().map(|file| file.display().to_string()).unwrap_or_default(),
     };
-    let identity = format!("{} {place} {}", schema.lake_id.as_deref().unwrap_or_default(), lake.metadata_schema);
-    Ok(format!("{MARKER}{:016x}", xxh3_64(identity.as_bytes())))
+    let [id, place] = [schema.lake_id.as_deref().unwrap_or_default(), &place].map(|text| xxh3_64(text.as_bytes()));
+    Ok(format!("{MARKER}{id:016x}-{place:016x}"))
 }
 
-fn marker(store: &Store, connection: &Connection) -> Result<String> {
+pub(super) fn marker(store: &Store, connection: &Connection) -> Result<String> {
     marker_of(&store.lake, &*store.schema(connection)?, store.postgres())
 }
 
@@ -47,6 +47,19 @@ pub fn claim(store: &Store, connection: &Connection) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// Why even the files that the catalog names may not be this lake's alone. `marker` is its own.
+pub(super) fn copy_of(connection: &Connection, lake: &Lake, marker: &str) -> Result<Option<String>> {
+    let shared = marker.trim_end_matches(|letter| letter != '-');
+    let pattern = sql::literal(&format!("{}{shared}*", sql::glob(&lake.data_path)));
+    let query = format!("SELECT min(file) FROM glob({pattern}) WHERE NOT suffix(file, {})", sql::literal(marker));
+    let found = connection.value::<Option<String>>(&query)?;
+    Ok(found.map(|file| {
+        format!(
+            "a copy of this catalog names the same files: if that is gone, or was moved or restored here, remove {file}"
+        )
+    }))
 }
 
 /// Why the data path may not be this lake's alone.

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 use tokio::runtime::Runtime;
 use tokio_postgres::Statement;
-use tokio_postgres::error::Severity;
+use tokio_postgres::error::{Severity, SqlState};
 use tokio_postgres::types::{ToSql, Type};
 
 /// Our tables swing between empty and large, and a plan that is made for the first must suit the second.
@@ -129,6 +129,9 @@ fn read(row: &tokio_postgres::Row, column: usize) -> Result<Value> {
 impl From<tokio_postgres::Error> for Error {
     fn from(cause: tokio_postgres::Error) -> Self {
         let message = match (cause.as_db_error(), std::error::Error::source(&cause)) {
+            (Some(refusal), _) if *refusal.code() == SqlState::INSUFFICIENT_PRIVILEGE => {
+                format!("Postgres: {}: grant that or, only to read, open with read_only => true", refusal.message())
+            }
             (Some(refusal), _) => format!("Postgres: {}", refusal.message()),
             (None, Some(source)) => format!("Postgres: {cause}: {source}"),
             (None, None) => format!("Postgres: {cause}"),

@@ -2,6 +2,7 @@
 
 use super::{OpenLake, shutdown};
 use crate::error::{Error, Result};
+use crate::feed::CatalogWatch;
 use crate::flush;
 use crate::host::{self, Signal};
 use crate::time::{WAIT_LIMIT, poll};
@@ -47,6 +48,7 @@ const FLUSHER: &[Duty] = &[
 pub struct Worker {
     owner: String,
     pub is_flusher: AtomicBool,
+    catalog: Mutex<CatalogWatch>,
     watcher: Signal,
     flusher: Signal,
     threads: Mutex<Vec<JoinHandle<()>>>,
@@ -57,7 +59,8 @@ pub struct Worker {
 impl Worker {
     pub fn new() -> Self {
         let (is_flusher, watcher, flusher, threads, errors) = Default::default();
-        Self { owner: uuid::Uuid::new_v4().to_string(), is_flusher, watcher, flusher, threads, errors }
+        let catalog = Mutex::new(CatalogWatch::new());
+        Self { owner: uuid::Uuid::new_v4().to_string(), is_flusher, catalog, watcher, flusher, threads, errors }
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -135,8 +138,14 @@ impl OpenLake {
     }
 
     fn watch_schema(&self) -> Result<()> {
-        let connection = self.pool.get()?;
-        self.live.views.sync(&connection, &self.store.watched_schema(&connection)?)
+        let mut watch = self.worker.catalog.lock();
+        if !watch.is_worth_asking(&self.store) {
+            return Ok(());
+        }
+        self.pool
+            .get()
+            .and_then(|connection| self.sync_views(&connection))
+            .inspect_err(|_| *watch = CatalogWatch::new())
     }
 
     fn watch_backlog(&self) -> Result<()> {

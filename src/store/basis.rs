@@ -32,14 +32,6 @@ impl Store {
         (is_newest && (self.postgres.is_some() || checked.stamp == Some(self.lake.file_stamp()))).then_some(checked)
     }
 
-    /// The newest schema, for those who ask all the time. A file catalog is not queried while its files stay as they are.
-    pub fn watched_schema(&self, connection: &Connection) -> Result<Arc<Schema>> {
-        if self.postgres.is_some() {
-            return self.schema(connection);
-        }
-        Ok(self.cached_basis().map_or_else(|| self.fresh_basis(connection), Ok)?.schema)
-    }
-
     pub fn fresh_basis(&self, connection: &Connection) -> Result<Checked> {
         self.check_attached(connection)?;
         let stamp = self.lake.file_stamp();

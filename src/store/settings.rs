@@ -7,8 +7,9 @@ use crate::error::{Result, bail};
 use crate::host::Connection;
 use crate::lake::books::{self, Settings, WritePath};
 use crate::lake::retry_conflicts;
+use crate::sql;
 use crate::time::poll;
-use crate::wal::{Backlog, Lock};
+use crate::wal::{Backlog, Lock, Source};
 use std::time::Duration;
 
 /// How long others get to finish opening or closing, before they count as having the lake open.
@@ -69,6 +70,13 @@ impl Store {
             bail!(
                 Invalid,
                 "write_path cannot change while writes are pending: open the lake without it, and flush first"
+            );
+        }
+        if let Some(consumer) = self.log.consumers()?.iter().find(|consumer| consumer.source == Source::Wal) {
+            let name = sql::literal(&consumer.name);
+            bail!(
+                Invalid,
+                "write_path cannot change, since consumer {name} of the WAL would miss writes: unsubscribe it first"
             );
         }
         let twin = &self.twin.name;

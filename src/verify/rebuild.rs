@@ -5,14 +5,12 @@ use crate::error::{Kind, Result, bail, error};
 use crate::flush::paused_for;
 use crate::host::Connection;
 use crate::lake::books::{self, FLUSH_MESSAGE};
-use crate::lake::{Touch, retry_conflicts};
+use crate::lake::{REPAIR, REWRITE, Touch, retry_conflicts};
 use crate::live::{Part, overlay};
 use crate::pending::{Net, Resolved, fold, resolve};
 use crate::store::{Commit, Position, Store};
 use crate::wal::{Entry, Hold, Lock};
 use crate::{fault, time};
-
-const MESSAGE: &str = "repair table";
 
 /// `base` is that snapshot. An error says why it cannot be done.
 pub(super) fn rebuild(store: &Store, connection: &Connection, table_id: i64, base: i64, dry_run: bool) -> Result<()> {
@@ -35,7 +33,7 @@ pub(super) fn rebuild(store: &Store, connection: &Connection, table_id: i64, bas
         if dry_run {
             return connection.execute(&format!("SELECT count(COLUMNS(*)) FROM ({rows})"));
         }
-        let message = &format!("{MESSAGE} {table_id} after snapshot {}", position.snapshot.id);
+        let message = &format!("{REPAIR} {table_id} after snapshot {}", position.snapshot.id);
         store.twin.follow_options(connection, &store.lake)?;
         // Spares of a whole table could be too much for the log. If the reply is lost, the next repair starts over.
         let commit = Commit { attachment, message, position, tables: &[table], lock: lock.as_ref() };
@@ -66,8 +64,8 @@ fn check_history(store: &Store, connection: &Connection, position: &Position, ta
         touch.snapshot > base
             && touch.changes_table
             && !message.starts_with(FLUSH_MESSAGE)
-            && !message.starts_with(MESSAGE)
-            && message != crate::lake::REWRITE
+            && !message.starts_with(REPAIR)
+            && message != REWRITE
     };
     if let Some(touch) = history.iter().find(is_foreign) {
         bail!(Invalid, "snapshot {} changed the table, and did not come from the WAL", touch.snapshot);

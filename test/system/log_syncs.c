@@ -1,4 +1,5 @@
-/* Preloaded into a process, appends the path of everything that it syncs to the file named by SYNC_LOG. */
+/* Preloaded into a process, appends the path of everything that it syncs to the file named by SYNC_LOG.
+   While the file named by SYNC_SLOWLY exists, each sync takes a second. */
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <limits.h>
@@ -8,6 +9,8 @@
 #include <unistd.h>
 
 static int sync_and_log(long call, int file) {
+    if (access(getenv("SYNC_SLOWLY"), F_OK) == 0)
+        sleep(1);
     if (syscall(call, file) != 0)
         return -1;
     char link[64], path[PATH_MAX + 1];

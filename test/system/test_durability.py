@@ -148,7 +148,8 @@ class SyncLog:
 
     def __init__(self, library, file):
         self.file = file
-        self.env = {"LD_PRELOAD": str(library), "SYNC_LOG": str(file)}
+        self.slowly = file.with_suffix(".slowly")
+        self.env = {"LD_PRELOAD": str(library), "SYNC_LOG": str(file), "SYNC_SLOWLY": str(self.slowly)}
 
     def take(self):
         paths = [Path(line) for line in self.file.read_text().splitlines()] if self.file.exists() else []
@@ -199,6 +200,19 @@ def test_the_lake_path_syncs_its_files_before_it_returns(lake, syncs):
     rows(writer, CREATE)
     write(writer, 0)
     assert new_files_and_their_folders(lake) <= set(syncs.take())
+
+
+@pytest.mark.catalogs("sqlite")
+def test_a_write_after_a_slow_commit_goes_to_the_new_table(lake, syncs):
+    writer = lake.spawn(env=syncs.env)
+    rows(writer, CREATE)
+    # A reader keeps SQLite from changing the catalog's files again after the commit.
+    rows(lake.child(lakefront=False), f"{lake.attach_sql()}; BEGIN; FROM lake.t")
+    syncs.slowly.touch()
+    rows(writer, CREATE.replace("CREATE TABLE IF NOT EXISTS", "CREATE OR REPLACE TABLE"))
+    syncs.slowly.unlink()
+    write(writer, 0)
+    assert before_and_after_a_flush(writer) == [0]
 
 
 def test_files_that_a_power_cut_emptied_are_written_again(lake):

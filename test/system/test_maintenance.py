@@ -2,6 +2,8 @@
 
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
 
 import duckdb
 import pytest
@@ -230,3 +232,30 @@ def test_stock_neighbours_are_noticed(lake, tmp_path):
     two_files(lake.stock(metadata_schema="other", meta_schema="other"))
     assert "namespace other uses" in maintain(db)["orphans"][1]
     assert len(lake.parquet_files()) == 5
+
+
+@pytest.mark.catalogs("duckdb")
+def test_a_copy_of_a_catalog_leaves_the_files_of_the_original(lake):
+    db = lake.open(flusher=False)
+    two_files(db)
+    rows(db, "CALL lakefront_close('lake')")
+    copy = lake.open(catalog=shutil.copy(lake.catalog_file, lake.folder / "copy.ducklake"), flusher=False)
+    count, note = maintain(copy)["cleanup"]
+    assert (count, note.startswith("skipped: a copy of this catalog")) == (0, True)
+    assert value(lake.stock(), "SELECT count(id) FROM lake.t") == 40_000
+    Path(note.split(" remove ")[1]).unlink()
+    assert maintain(copy)["cleanup"] == (2, None)
+
+
+@pytest.mark.catalogs("duckdb")
+def test_files_may_vanish_while_the_data_path_is_listed(lake):
+    db = lake.open(flusher=False)
+    two_files(db)
+    others = [Path(lake.data_path) / f"{n}.tmp" for n in range(2000)]
+    for file in others:
+        file.touch()
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(maintain, db)
+        while others and not wait([run], timeout=0.001).done:
+            others.pop().unlink()
+    assert run.result()["cleanup"] == (2, None)

@@ -36,6 +36,25 @@ def test_eight_processes_create_one_lake(lake):
         rows(lake.connect(), "CALL lakefront_drop_namespace(?, 'lakefront', dry_run => false)", lake.catalog)
 
 
+def test_dropping_a_copy_of_a_database_leaves_the_files_of_the_original(lake):
+    db, copy = lake.open(), f"{lake.database}_copy"
+    rows(db, "CREATE TABLE lake.t AS FROM range(20_000) r(id); CALL lakefront_close('lake')")
+    lake.server.sql(f"CREATE DATABASE {copy} TEMPLATE {lake.database}")
+    drop = "CALL lakefront_drop_namespace(?, 'lakefront', dry_run => false)"
+    with pytest.raises(duckdb.Error, match="a copy of this catalog names the same files"):
+        rows(db, drop, f"postgres:{lake.server.dsn(copy)}")
+    lake.server.drop_database(copy)
+    assert value(lake.stock(), "SELECT count(id) FROM lake.t") == 20_000
+
+
+def test_dropping_the_namespace_public_keeps_that_schema(lake):
+    db = lake.open(namespace="public")
+    rows(db, "CREATE TABLE lake.t AS SELECT 1 id; CALL lakefront_close('lake')")
+    rows(db, "CALL lakefront_drop_namespace(?, 'public', dry_run => false)", lake.catalog)
+    contents = "SELECT count(*) FROM pg_depend WHERE refobjid = 'public'::REGNAMESPACE"
+    assert lake.server.sql(contents, lake.database) == [(0,)]
+
+
 def test_a_role_that_can_only_select_reads_everything(lake):
     writer, role = lake.open(flusher=False), f"reader_{uuid.uuid4().hex[:8]}"
     rows(writer, "CREATE TABLE lake.t AS SELECT 1 id; CALL lakefront_insert('lake', 't', {id: 2})")
@@ -46,6 +65,8 @@ def test_a_role_that_can_only_select_reads_everything(lake):
         lake.database,
     )
     catalog = f"postgres:{lake.server.dsn(lake.database, user=role, password='only-reads')}"
+    with pytest.raises(duckdb.Error, match=r"permission denied.*read_only => true"):
+        lake.open(catalog=catalog)
     reader = lake.open(catalog=catalog, read_only=True)
     assert value(reader, "SELECT sum(id) FROM lake_live.t") == 6
     assert rows(reader, "SELECT pending_rows, inlined_rows, file_count FROM lakefront_tables('lake')") == [(1, 1, 1)]

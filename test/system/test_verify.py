@@ -73,6 +73,30 @@ def test_a_flushed_file_is_written_anew(lake, kind):
 
 
 @everywhere
+def test_a_repair_makes_replicas_rebuild_and_consumers_start_again(lake):
+    db = open_lake(lake)
+    expected = fill(db)
+    rows(db, "CREATE TABLE lake.other (id INTEGER); CALL lakefront_subscribe('lake', 'unharmed', 'other')")
+    rows(db, "CALL lakefront_subscribe('lake', 'one', 't'); CALL lakefront_subscribe('lake', 'all', NULL)")
+    before = value(db, "SELECT snapshot_id FROM lakefront_replicate('lake', 'near', follow => false)")
+    data_files(lake)[1].unlink()
+    assert [mended for mended, _ in repair(db)] == [True]
+
+    assert value(db, "SELECT mode FROM lakefront_sync('near')") == "rebuild"
+    assert rows(db, "FROM near.t ORDER BY ALL") == expected
+    assert value(db, "SELECT expired FROM lakefront_snapshot_bounds('lake', after => ?)", before)
+    assert rows(db, "SELECT consumer FROM lakefront_consumers('lake') WHERE NOT expired") == [("unharmed",)]
+    assert rows(db, "FROM lakefront_poll('lake', 'unharmed')") == []
+    for call in "poll('lake', 'one')", "poll('lake', 'all')", f"table_changes('lake', 't', {before}, now())":
+        with pytest.raises(duckdb.Error, match=r"repaired .* read the table itself"):
+            rows(db, f"FROM lakefront_{call}")
+
+    rows(db, "CALL lakefront_unsubscribe('lake', 'one'); CALL lakefront_subscribe('lake', 'one', 't')")
+    rows(db, "CALL lakefront_delete('lake', 't', {id: 5}); CALL lakefront_flush('lake')")
+    assert rows(db, "SELECT change_type, id FROM lakefront_poll('lake', 'one')") == [("delete", 5)]
+
+
+@everywhere
 def test_upserts_updates_and_deletes_are_replayed_and_pending_writes_follow(lake):
     db = open_lake(lake)
     expected = fill(db)
