@@ -126,6 +126,15 @@ pub fn check_name_is_free(connection: &Connection, name: &str) -> Result<()> {
     Ok(())
 }
 
+/// By default DuckDB scans a SQLite table on a new connection, outside the transaction. A read that another's commit
+/// overtakes then misses a delete file, and shows deleted rows. DuckLake's connections heed only the global setting.
+pub(super) fn isolate_sqlite_scans(connection: &Connection) -> Result<()> {
+    if connection.setting(c"sqlite_disable_multithreaded_scans").as_deref() == Some("true") {
+        return Ok(());
+    }
+    connection.execute("SET GLOBAL sqlite_disable_multithreaded_scans = true")
+}
+
 fn attach(connection: &Connection, path: &str, name: &str, options: Vec<String>) -> Result<()> {
     let path = sql::literal(&format!("ducklake:{path}"));
     connection.execute(&format!("ATTACH {path} AS {} ({})", sql::identifier(name), sql::list(options)))

@@ -89,6 +89,9 @@ impl Lake {
             bail!(Internal, "ducklake_settings gave no row");
         };
         let catalog = Catalog::of_kind(kind, &path)?;
+        if matches!(catalog, Catalog::Sqlite(_)) {
+            attach::isolate_sqlite_scans(connection)?;
+        }
         let default_schema = if matches!(catalog, Catalog::Postgres(_)) { "public" } else { "main" };
         let schema = options.get("metadata_schema").or(options.get("meta_schema"));
         Ok(Self {

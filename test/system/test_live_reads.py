@@ -93,6 +93,20 @@ def test_a_reader_counts_every_row_once_while_flushes_commit(lake):
             job.result()
 
 
+def test_a_transaction_keeps_its_deletes_when_a_flush_replaces_their_file(lake):
+    db = lake.open(flusher=False)
+    for table in "t", "u":
+        rows(db, f"CREATE TABLE lake.{table} AS FROM range(20_000) r(id)")
+        rows(db, f"CALL lakefront_set_key('lake', '{table}', ['id'])")
+        rows(db, f"CALL lakefront_delete('lake', '{table}', {{id: 0}}); CALL lakefront_flush('lake')")
+    reader = db.cursor()
+    lowest = "SELECT min(id) FROM lake_live.t WHERE id % 1 = 0"
+    assert value(reader, f"BEGIN; {lowest}") == 1
+    rows(db, "CALL lakefront_delete('lake', 't', {id: 1}); CALL lakefront_flush('lake')")
+    assert value(reader, lowest) == 1
+    assert value(reader, f"COMMIT; {lowest}") == 2
+
+
 def test_threads_share_a_lake(lake):
     db = lake.open(flush_interval="50 milliseconds")
     rows(db, CREATE)
