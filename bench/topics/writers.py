@@ -16,7 +16,7 @@ from bench.timing import Timings
 from harness import Child, Connection, rows
 
 FIRST_IDS = itertools.count(step=10**7)
-TURNS = 2
+TURNS = 3
 
 Turn = list[tuple[list[float], int]]
 """What `insert_until` returned to each writer."""
@@ -80,6 +80,8 @@ def run(bench: Bench) -> None:
 
 
 def warm_up(db: Connection, side: str, first_id: int) -> None:
+    """DuckDB's client imports pandas when it first binds a parameter."""
+    rows(db, "SELECT ?", "")
     Inserter(db, side, first_id=first_id)()
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import shutil
 import sqlite3
-import tarfile
 
 import duckdb
 import golden
@@ -19,8 +18,7 @@ ORDERS = [(1, "paid", 10), (3, "new", 30)]
 @pytest.fixture(params=golden.ARCHIVES, ids=lambda archive: archive.name.split(".")[0])
 def restore(request, tmp_path):
     """Copies a folder of the archive to where a lake is, and returns a function that mends the paths in a text."""
-    with tarfile.open(request.param) as archive:
-        archive.extractall(tmp_path / "archive", filter="data")
+    shutil.unpack_archive(request.param, tmp_path / "archive")
 
     def restore(name, lake):
         shutil.copytree(tmp_path / "archive" / name, lake.folder, dirs_exist_ok=True)
