@@ -50,3 +50,14 @@ pub fn poll<T>(limit: Duration, mut attempt: impl FnMut() -> Result<Option<T>>) 
         }
     }
 }
+
+/// Repeats `attempt` while its error has this phrase, until `limit` has passed.
+pub fn retry_on<T>(phrase: &str, limit: Duration, attempt: impl Fn() -> Result<T>) -> Result<T> {
+    let mut backoff = Backoff::new(limit, Duration::from_millis(100));
+    loop {
+        match attempt() {
+            Err(cause) if cause.message.contains(phrase) && backoff.pause() => {}
+            outcome => return outcome,
+        }
+    }
+}

@@ -7,13 +7,16 @@ use super::vector_read::read_vector;
 use crate::data::{Batch, Column, FromValue, Row, Value};
 use crate::error::{Context, Error, Kind, Result, bail};
 use crate::sql;
+use crate::time::retry_on;
 use libduckdb_sys as ffi;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::CStr;
 use std::sync::Arc;
+use std::time::Duration;
 
 const MAX_PREPARED: usize = 64;
+const DETACH_WAIT: Duration = Duration::from_secs(2);
 
 pub(super) type Chunk = Owned<ffi::duckdb_data_chunk>;
 
@@ -96,6 +99,11 @@ impl Connection {
     }
 
     /// Does nothing if no database has that name.
+    /// Runs an `ATTACH`. A file that was just detached stays taken until every query that has seen it has ended.
+    pub fn attach(&self, statement: &str) -> Result<()> {
+        retry_on("Unique file handle conflict", DETACH_WAIT, || self.execute(statement))
+    }
+
     pub fn detach(&self, database: &str) -> Result<()> {
         self.execute(&format!("DETACH DATABASE IF EXISTS {}", sql::identifier(database)))
     }

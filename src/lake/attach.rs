@@ -137,7 +137,7 @@ pub(super) fn isolate_sqlite_scans(connection: &Connection) -> Result<()> {
 
 fn attach(connection: &Connection, path: &str, name: &str, options: Vec<String>) -> Result<()> {
     let path = sql::literal(&format!("ducklake:{path}"));
-    connection.execute(&format!("ATTACH {path} AS {} ({})", sql::identifier(name), sql::list(options)))
+    connection.attach(&format!("ATTACH {path} AS {} ({})", sql::identifier(name), sql::list(options)))
 }
 
 impl Lake {

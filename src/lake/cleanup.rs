@@ -8,8 +8,7 @@ use crate::data::Row;
 use crate::error::Result;
 use crate::host::Connection;
 use crate::sql;
-use crate::time::{Backoff, WAIT_LIMIT};
-use std::time::Duration;
+use crate::time::{WAIT_LIMIT, retry_on};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tally {
@@ -36,13 +35,7 @@ pub struct Orphans {
 
 /// DuckDB lists a folder and then opens each file, and fails if another process has removed one in between.
 fn relisting<T>(query: impl Fn() -> Result<T>) -> Result<T> {
-    let mut backoff = Backoff::new(WAIT_LIMIT, Duration::from_millis(100));
-    loop {
-        match query() {
-            Err(cause) if cause.message.contains("No such file or directory") && backoff.pause() => {}
-            outcome => return outcome,
-        }
-    }
+    retry_on("No such file or directory", WAIT_LIMIT, query)
 }
 
 impl Lake {

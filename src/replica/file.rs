@@ -52,7 +52,7 @@ pub fn attach(connection: &Connection, path: &str, name: &str, options: &str) ->
     // Older storage has no VARIANT or GEOMETRY.
     let storage = if options.contains("READ_ONLY") { "" } else { ", STORAGE_VERSION 'v1.5.0'" };
     let (path, name) = (sql::literal(path), sql::identifier(name));
-    connection.execute(&format!("ATTACH OR REPLACE {path} AS {name} (TYPE duckdb, {options}{storage})"))
+    connection.attach(&format!("ATTACH OR REPLACE {path} AS {name} (TYPE duckdb, {options}{storage})"))
 }
 
 /// Runs `work` on a file that is attached out of the user's sight.

@@ -55,6 +55,19 @@ def test_a_closed_database_leaves_no_thread_file_or_connection(lake):
         assert not lake.wal(clients)
 
 
+@pytest.mark.catalogs("duckdb")
+def test_an_open_waits_for_a_query_that_has_seen_the_closed_lake(lake):
+    db = lake.open()
+    other = db.cursor()
+    rows(other, "BEGIN; FROM __ducklake_metadata_lake.ducklake_snapshot")
+    rows(db, "CALL lakefront_close('lake')")
+    with ThreadPoolExecutor() as pool:
+        opening = pool.submit(rows, db, lake.open_sql())
+        time.sleep(0.3)
+        rows(other, "COMMIT")
+    assert opening.result()[0][0] == "lake"
+
+
 def test_a_normal_exit_flushes(lake):
     child = lake.spawn(flush_interval=NEVER)
     rows(child, CREATE)

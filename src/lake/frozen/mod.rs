@@ -48,7 +48,7 @@ struct Attached<'a> {
 impl<'a> Attached<'a> {
     fn new(connection: &'a Connection, path: &str, options: &str) -> Result<Self> {
         let name = format!("__lakefront_{}", uuid::Uuid::new_v4().simple());
-        connection.execute(&format!("ATTACH {} AS {name} ({options})", sql::literal(path)))?;
+        connection.attach(&format!("ATTACH {} AS {name} ({options})", sql::literal(path)))?;
         Ok(Self { connection, name })
     }
 
