@@ -49,10 +49,14 @@ enum Place {
 }
 
 pub fn attach(connection: &Connection, path: &str, name: &str, options: &str) -> Result<()> {
+    connection.attach(&attach_sql(path, name, options))
+}
+
+fn attach_sql(path: &str, name: &str, options: &str) -> String {
     // Older storage has no VARIANT or GEOMETRY.
     let storage = if options.contains("READ_ONLY") { "" } else { ", STORAGE_VERSION 'v1.5.0'" };
     let (path, name) = (sql::literal(path), sql::identifier(name));
-    connection.attach(&format!("ATTACH OR REPLACE {path} AS {name} (TYPE duckdb, {options}{storage})"))
+    format!("ATTACH OR REPLACE {path} AS {name} (TYPE duckdb, {options}{storage})")
 }
 
 /// Runs `work` on a file that is attached out of the user's sight.
@@ -148,7 +152,7 @@ impl ReplicaFile {
                 attach(connection, &draft.to_string_lossy(), name, "READ_WRITE")?;
                 self.place = Place::Draft(draft.clone(), Instant::now());
             } else {
-                self.install(connection, name, &draft)?;
+                self.install(name, &draft, |statement| connection.attach(statement))?;
             }
             Ok(value)
         });
@@ -167,7 +171,8 @@ impl ReplicaFile {
         let mut attempt = || {
             connection.execute(&format!("CHECKPOINT {}", sql::identifier(name)))?;
             fs::copy(&draft, &copy).context(|| format!("cannot write {}", copy.display()))?;
-            self.install(connection, name, &copy)
+            // A reader may hold the old file for long, and the follower does not wait for that.
+            self.install(name, &copy, |statement| connection.execute(statement))
         };
         let Err(cause) = attempt() else {
             self.remove_drafts();
@@ -180,7 +185,7 @@ impl ReplicaFile {
         if is_in_use { Ok(false) } else { Err(cause) }
     }
 
-    fn install(&mut self, connection: &Connection, name: &str, draft: &Path) -> Result<()> {
+    fn install(&mut self, name: &str, draft: &Path, run: impl Fn(&str) -> Result<()>) -> Result<()> {
         let subject = || format!("cannot replace {}", self.path.display());
         disk::sync_path(draft)?;
         // Nothing proves that what lies there is not the user's.
@@ -191,7 +196,7 @@ impl ReplicaFile {
         fault::point("replica.before_rename")?;
         fs::rename(draft, &self.path).context(subject)?;
         fault::point("replica.after_rename")?;
-        attach(connection, &self.path.to_string_lossy(), name, "READ_WRITE")
+        run(&attach_sql(&self.path.to_string_lossy(), name, "READ_WRITE"))
             .inspect_err(|_| remove_database(&self.path))?;
         // If it is gone again already, the next sync sees to that.
         self.place = self.path.metadata().map_or(Place::Nowhere, Place::Home);
