@@ -98,12 +98,12 @@ impl Connection {
         }
     }
 
-    /// Does nothing if no database has that name.
     /// Runs an `ATTACH`. A file that was just detached stays taken until every query that has seen it has ended.
     pub fn attach(&self, statement: &str) -> Result<()> {
         retry_on("Unique file handle conflict", DETACH_WAIT, || self.execute(statement))
     }
 
+    /// Does nothing if no database has that name.
     pub fn detach(&self, database: &str) -> Result<()> {
         self.execute(&format!("DETACH DATABASE IF EXISTS {}", sql::identifier(database)))
     }
