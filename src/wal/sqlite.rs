@@ -6,7 +6,7 @@ use crate::data::{Row, Value, row};
 use crate::error::{Context, Error, Result, bail, error};
 use crate::time::{WAIT_LIMIT, now_micros};
 use parking_lot::Mutex;
-use rusqlite::types::{ToSqlOutput, ValueRef};
+use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 use std::path::Path;
 use std::time::Duration;
@@ -48,9 +48,9 @@ impl SqliteLog {
 
 fn connect(file: &Path, read_only: bool) -> Result<Connection> {
     let flags = if read_only { OpenFlags::SQLITE_OPEN_READ_ONLY } else { OpenFlags::default() };
-    let connection = Connection::open_with_flags(file, flags - OpenFlags::SQLITE_OPEN_URI)?;
+    let mut connection = Connection::open_with_flags(file, flags - OpenFlags::SQLITE_OPEN_URI)?;
     // SQLite's own handler sleeps ever longer, and so starves whoever has waited longest.
-    connection.busy_handler(Some(|attempts| {
+    connection.busy_handler(Some(|attempts: i32| {
         std::thread::sleep(BUSY_PAUSE);
         BUSY_PAUSE * attempts.unsigned_abs() < WAIT_LIMIT * 2 / 3
     }))?;
@@ -83,7 +83,7 @@ fn run(connection: &Connection, sql: &str, parameters: &[Value]) -> Result<Vec<R
             Value::Blob(bytes) => ValueRef::Blob(bytes),
             other => bail!(Internal, "cannot bind {other:?} in SQLite"),
         };
-        statement.raw_bind_parameter(format!("${number}").as_str(), ToSqlOutput::Borrowed(value))?;
+        statement.raw_bind_parameter(format!("${number}").as_str(), value)?;
     }
     let width = statement.column_count();
     let read = |row: &rusqlite::Row, column| {
