@@ -58,6 +58,12 @@ class Postgres:
         self.stop(mode)
         self.start()
 
+    def reconfigure(self, access: str, **settings: object) -> None:
+        """Restarts with `access` as its only line of `pg_hba.conf`, and with these settings too."""
+        (self._data / "pg_hba.conf").write_text(f"{access}\n")
+        self._configure(settings)
+        self.restart()
+
     def dsn(self, database: str = "postgres", **overrides: str | int | None) -> str:
         """A libpq connection string, without TLS unless `sslmode` is given. A key that is None is left out."""
         keys = {"host": LOOPBACK, "port": self.port, "user": self.user, "password": self.password, "sslmode": "disable"}
@@ -129,6 +135,10 @@ class Postgres:
             "ssl": True,
             "ssl_cert_file": self.folder / "server.crt",
             "ssl_key_file": self.folder / "server.key",
+            "ssl_ca_file": self.root_certificate,
         }
+        self._configure(settings)
+
+    def _configure(self, settings: dict[str, object]) -> None:
         with (self._data / "postgresql.conf").open("a") as file:
             file.writelines(f"{name} = '{setting}'\n" for name, setting in settings.items())

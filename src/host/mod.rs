@@ -1,4 +1,4 @@
-//! DuckDB's C API, made safe. This is the only module with `unsafe` code.
+//! DuckDB's C API and libpq's, made safe. This is the only module with `unsafe` code.
 //!
 //! It knows nothing of lakes. It offers connections, functions, data in and out, threads, and a hook at exit.
 //! No panic crosses it: every callback and thread runs under [`guard`].
@@ -9,6 +9,7 @@ mod call;
 mod connection;
 mod entry;
 mod handle;
+pub mod libpq;
 mod logical_type;
 mod pool;
 mod process;

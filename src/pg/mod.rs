@@ -1,9 +1,10 @@
-//! A blocking Postgres client that reads libpq's connection strings and reconnects. It knows nothing of lakes.
+//! A blocking Postgres client, on libpq, that reconnects. It knows nothing of lakes.
 
 mod client;
 mod conninfo;
+mod pooler;
 mod session;
-mod tls;
+mod values;
 
 pub use conninfo::{Settings, remember_password};
 pub use session::{Failure, Session};

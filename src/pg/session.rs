@@ -78,6 +78,11 @@ impl Session {
         attempt(&mut is_lost).or_else(|cause| if is_lost { attempt(&mut is_lost) } else { Err(cause) })
     }
 
+    /// The connection's keyword `options`, also if a variable or a service file gave it.
+    pub fn startup_options(&self) -> Result<String> {
+        self.with_client(|client| Ok(client.startup_options()))
+    }
+
     /// Runs several statements as one transaction.
     pub fn script(&self, sql: &str) -> Result<()> {
         self.with_client(|client| client.script(sql))
@@ -86,14 +91,14 @@ impl Session {
     /// Runs a statement on the connection of `generation`, and returns false if that one is gone.
     pub fn run_in(&self, generation: u64, sql: &str, parameters: &[Value]) -> bool {
         let mut client = self.client.lock();
-        let client = client.as_mut().filter(|client| self.generation() == generation && client.is_alive());
-        client.is_some_and(|client| client.query(sql, parameters).is_ok())
+        let client = client.as_mut().filter(|_| self.generation() == generation);
+        client.is_some_and(|client| client.is_alive() && client.query(sql, parameters).is_ok())
     }
 
     fn with_client<T>(&self, work: impl FnOnce(&mut Client) -> Result<T>) -> Result<T> {
         let slot = self.client.try_lock_for(WAIT_LIMIT);
         let mut slot = slot.ok_or_else(|| error!(Unavailable, "Postgres has been busy for {WAIT_LIMIT:?}"))?;
-        let client = match slot.take().filter(Client::is_alive) {
+        let client = match slot.take().and_then(|mut client| client.is_alive().then_some(client)) {
             Some(client) => slot.insert(client),
             None => {
                 let mut client = Client::connect(&self.settings)?;
