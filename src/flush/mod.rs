@@ -14,7 +14,7 @@ use crate::fault;
 use crate::host::Connection;
 use crate::lake::books::{self, FLUSH_MESSAGE};
 use crate::lake::retry_conflicts;
-use crate::pending::{Resolved, apply, fold, resolve};
+use crate::pending::{Resolved, fold, resolve};
 use crate::store::{Commit, Position, Store};
 use crate::time::{WAIT_LIMIT, poll};
 use crate::wal::{Hold, Lock, PAGE_BYTES};
@@ -101,7 +101,7 @@ fn flush_batch(store: &Store, connection: &Connection, position: &Position, end:
     let tables: &Vec<_> = &nets.iter().map(|net| net.table.as_ref()).collect();
     store.commit(connection, Commit { attachment, message, position, tables, lock: None }, || {
         books::move_watermark(connection, attachment, position.watermark, last)?;
-        nets.iter().try_for_each(|net| apply(connection, attachment, net))?;
+        nets.iter().try_for_each(|net| net.apply_to_lake(store, connection, attachment, position))?;
         if letters.len() > 0 {
             books::add_dead_letters(connection, attachment, letters)?;
         }

@@ -5,12 +5,15 @@
 //! are read, and brings back rows that a rival has deleted.
 
 use super::inlined::NEVER;
-use super::{DataFile, Lake};
+use super::{DataFile, Doubts, Lake};
 use crate::data::Table;
 use crate::error::{Result, bail};
 use crate::host::Connection;
 use crate::sql;
 use std::ops::Range;
+
+/// Every position in a file.
+pub const ALL_ROWS: Range<u64> = 0..i64::MAX as u64;
 
 /// What one call of DuckLake's merge takes on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -143,6 +146,7 @@ pub fn rewrite(
     connection: &Connection,
     attachment: &str,
     table: &Table,
+    doubts: &Doubts,
     files: &[DataFile],
     positions: Range<u64>,
 ) -> Result<u64> {
@@ -152,11 +156,15 @@ pub fn rewrite(
     if hides_files(table) {
         rows = format!("rowid IN (SELECT rowid FROM {} WHERE {rows})", renamed(attachment, table));
     }
-    let column = sql::identifier(table.fields.first().map_or("", |field| &field.name));
-    connection.value(&format!("UPDATE {} SET {column} = {column} WHERE {rows}", table.path(attachment)))
+    let assign = |position: usize| {
+        let column = sql::identifier(&table.fields[position].name);
+        format!("{column} = {}", doubts.write(position, column.clone()))
+    };
+    let cells = (0..table.fields.len()).filter(|position| *position == 0 || doubts.fragile().contains(position));
+    connection.value(&format!("UPDATE {} SET {} WHERE {rows}", table.path(attachment), sql::list(cells.map(assign))))
 }
 
-fn in_files<'a>(paths: impl Iterator<Item = &'a str>) -> String {
+pub(super) fn in_files<'a>(paths: impl Iterator<Item = &'a str>) -> String {
     format!("filename IN ({})", sql::list(paths.map(sql::literal)))
 }
 

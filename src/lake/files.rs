@@ -117,6 +117,29 @@ impl Lake {
         Ok(files)
     }
 
+    /// The path and the size of the files of a snapshot that meet `condition`, which is SQL on the catalog. Oldest first.
+    pub(super) fn files_where(
+        &self,
+        connection: &Connection,
+        schema: &Schema,
+        table: &Table,
+        snapshot: i64,
+        condition: &str,
+    ) -> Result<Vec<DataFile>> {
+        let query = format!(
+            "SELECT {} AS full_path, file_size_bytes, record_count FROM {{ducklake_data_file}} AS data
+             WHERE table_id = {} AND begin_snapshot <= {snapshot} AND coalesce(end_snapshot > {snapshot}, true)
+               AND record_count > 0 AND ({condition}) ORDER BY data_file_id LIMIT {MOST_FILES}",
+            full_path("data", &sql::literal(schema.folder(table))),
+            table.id
+        );
+        let rows = self.catalog_rows(connection, &query)?;
+        let files = rows.iter().map(|row| {
+            Ok(DataFile { path: row.get(0)?, bytes: row.get(1)?, rows: row.get(2)?, ..DataFile::default() })
+        });
+        files.collect()
+    }
+
     /// Ends the files whose rows are all deleted, at the newest snapshot. That changes what no snapshot reads.
     pub fn end_dead_files(&self, connection: &Connection, table_id: i64) -> Result<()> {
         let statement = format!(
@@ -126,6 +149,11 @@ impl Lake {
              )"
         );
         self.change_catalog(connection, &statement)
+    }
+
+    /// Whether the option `auto_compact` lets a table's files be replaced.
+    pub fn may_compact(&self, connection: &Connection, table_id: i64) -> Result<bool> {
+        Ok(self.table_option(connection, table_id, "auto_compact")?.is_none_or(|is_on| is_on == "true"))
     }
 
     /// An option that `set_option` has stored for a table, its schema or the lake.

@@ -4,12 +4,15 @@
 
 mod activity;
 mod attach;
+mod audit;
 pub mod books;
+mod buckets;
 mod catalog;
 mod changes;
 mod cleanup;
 mod commit;
 pub mod compaction;
+mod doubts;
 mod expiry;
 mod files;
 pub mod frozen;
@@ -21,15 +24,19 @@ mod namespaces;
 mod new_files;
 mod schema;
 mod snapshot;
+mod statistics;
 mod text_bounds;
+mod widening;
 pub mod working;
 
 pub use activity::Activity;
 pub use attach::{Attach, Twin, check_name_is_free, is_name_taken};
+pub use audit::WrongStatistics;
 pub use catalog::{Catalog, check_namespace};
 pub use changes::{ChangeFeed, Window};
 pub use cleanup::Tally;
 pub use commit::{Rivals, Transaction, is_unknown, retry_conflicts};
+pub use doubts::Doubts;
 pub use expiry::Expiry;
 pub use files::DataFile;
 pub use history::{Moment, REPAIR, REWRITE};
@@ -66,6 +73,7 @@ pub struct Lake {
     oid: i64,
     /// DuckLake keeps a connection to the database for each commit that failed, until the lake is detached.
     pub failed_commits: Arc<AtomicUsize>,
+    known_doubts: Arc<doubts::KnownDoubts>,
 }
 
 impl Lake {
@@ -101,6 +109,7 @@ impl Lake {
             read_only: found.get(3)?,
             oid: found.get(6)?,
             failed_commits: Arc::default(),
+            known_doubts: Arc::default(),
             name,
             catalog,
             path,

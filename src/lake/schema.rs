@@ -160,7 +160,7 @@ fn fields(columns: &Columns, table_id: i64, parent: Option<i64>) -> Result<Vec<F
     columns.get(&(table_id, parent)).into_iter().flatten().map(field).collect()
 }
 
-fn parse_type(name: &str, children: &[Field]) -> Type {
+pub(super) fn parse_type(name: &str, children: &[Field]) -> Type {
     let decimal = || {
         let (width, scale) = name.strip_prefix("decimal(")?.strip_suffix(')')?.split_once(',')?;
         Some(Type::Decimal(width.trim().parse().ok()?, scale.trim().parse().ok()?))

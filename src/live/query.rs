@@ -66,7 +66,8 @@ impl Live {
             let (lake, Reader { connection, transaction }) = (sql::literal(&store.lake.name), reader);
             format!("__lakefront_pending({lake}, {connection}, {transaction}, {}, {})", table.id, part as u8)
         };
-        Ok(overlay(&table.at_snapshot(&store.twin.name, pin.position.snapshot.id), net.as_deref(), pending))
+        let doubts = store.doubts(connection, &pin.position, table)?;
+        Ok(overlay(&doubts.source(table, &store.twin.name, pin.position.snapshot.id), net.as_deref(), pending))
     }
 
     pub fn pending(

@@ -5,7 +5,7 @@ use super::{Done, Run};
 use crate::data::Table;
 use crate::error::{Context, Kind, Result};
 use crate::lake::compaction::{self, Merge};
-use crate::lake::{DataFile, Lake, REWRITE};
+use crate::lake::{DataFile, Lake};
 use crate::store::{Commit, Position};
 use crate::wal::{Guard, Lock};
 use std::ops::Range;
@@ -68,7 +68,7 @@ fn each_table<'a>(run: &'a Run<'a>, zeal: Zeal, rounds: &[Round<'a>]) -> Result<
         if !totals.get(&table.id).is_some_and(|totals| totals.small_count >= files || totals.most_deleted >= deleted) {
             continue;
         }
-        if store.lake.table_option(connection, table.id, "auto_compact")?.is_some_and(|is_on| is_on != "true") {
+        if !store.lake.may_compact(connection, table.id)? {
             done.notes.push(format!("{table} skipped: its option auto_compact is off"));
             continue;
         }
@@ -224,9 +224,7 @@ impl<'a> Compaction<'a> {
 
     fn commit_rewrite(&self, survey: &Survey, batch: &[DataFile], slice: Range<u64>) -> Result<u64> {
         let Run { store, connection, .. } = *self.run;
-        let (Survey { position, table, lock, .. }, attachment) = (survey, &store.twin.name);
-        let commit = Commit { attachment, message: REWRITE, position, tables: &[table], lock: lock.as_ref() };
-        store.commit(connection, commit, || compaction::rewrite(connection, attachment, table, batch, slice))
+        store.rewrite(connection, &survey.position, &survey.table, (batch, slice), survey.lock.as_ref())
     }
 }
 

@@ -1,39 +1,74 @@
 //! Writes a net effect into a table, in the caller's transaction.
 
 use super::Net;
+use crate::data::Batch;
 use crate::error::{Context, Result};
 use crate::host::Connection;
+use crate::lake::Doubts;
 use crate::sql;
+use crate::store::{Position, Store};
 
-/// `catalog` is the attached database that holds the table.
+/// For a native table. `catalog` is the attached database that holds it.
 pub fn apply(connection: &Connection, catalog: &str, net: &Net) -> Result<()> {
-    let (table, path, same_key) = (&net.table, net.table.path(catalog), net.same_key());
-    let run = |part: &crate::data::Batch, statement: &dyn Fn(String) -> String| match part.len() {
+    write(connection, catalog, net, &Doubts::default())
+}
+
+impl Net {
+    /// `attachment` is the name of the lake or of its twin, and `position` is what the commit rests on.
+    pub fn apply_to_lake(
+        &self,
+        store: &Store,
+        connection: &Connection,
+        attachment: &str,
+        position: &Position,
+    ) -> Result<()> {
+        write(connection, attachment, self, &*store.doubts(connection, position, &self.table)?)
+    }
+}
+
+fn write(connection: &Connection, catalog: &str, net: &Net, doubts: &Doubts) -> Result<()> {
+    let (table, path, same_key) = (&net.table, net.table.path(catalog), net.same_key_despite(doubts));
+    let run = |part: &Batch, statement: &dyn Fn(String) -> String| match part.len() {
         0 => Ok(0),
         _ => {
             let staged = connection.stage(part.clone());
             connection.value::<u64>(&statement(format!("{staged} AS pending"))).context(|| format!("table {table}"))
         }
     };
-    let assign =
-        |position: usize, value: String| format!("{} = {value}", sql::identifier(&table.fields[position].name));
-    let delete = |pending| format!("DELETE FROM {path} AS lake_row USING {pending} WHERE {same_key}");
-    let insert = |pending| format!("INSERT INTO {path} FROM {pending}");
-    run(&net.deletes, &delete)?;
-    run(&net.patches, &|pending| {
-        let cells = sql::list(net.patched.iter().map(|position| assign(*position, net.patched_column(*position))));
+    let positions = 0..table.fields.len();
+    let assign = |position: usize, value: String| {
+        format!("{} = {}", sql::identifier(&table.fields[position].name), doubts.write(position, value))
+    };
+    let update = |pending, changed: &[usize], value: &dyn Fn(usize) -> String| {
+        let set =
+            positions.clone().filter(|position| changed.contains(position) || doubts.fragile().contains(position));
+        let cells = sql::list(set.map(|position| assign(position, value(position))));
         format!("UPDATE {path} AS lake_row SET {cells} FROM {pending} WHERE {same_key}")
-    })?;
+    };
+    let delete = |pending| format!("DELETE FROM {path} AS lake_row USING {pending} WHERE {same_key}");
+    let insert = |pending| {
+        let cells = sql::list(positions.clone().map(|position| doubts.write(position, format!("pending.c{position}"))));
+        format!("INSERT INTO {path} SELECT {cells} FROM {pending}")
+    };
+    run(&net.deletes, &delete)?;
+    run(&net.patches, &|pending| update(pending, &net.patched, &|position| net.patched_column(position)))?;
     if !table.is_keyed() {
         return run(&net.rows, &insert).map(drop);
     }
-    let others = (0..table.fields.len()).filter(|position| !table.key.contains(position));
-    let cells = sql::list(others.map(|position| assign(position, format!("pending.c{position}"))));
-    let update = if cells.is_empty() { String::new() } else { format!("WHEN MATCHED THEN UPDATE SET {cells}") };
-    let mut row_count = run(&net.rows, &|pending| {
-        format!("MERGE INTO {path} AS lake_row USING {pending} ON {same_key} {update} WHEN NOT MATCHED THEN INSERT")
-    })?;
-    if cells.is_empty() && row_count < net.rows.len() as u64 {
+    let others: Vec<_> = positions.clone().filter(|position| !table.key.contains(position)).collect();
+    let new_value = |position| format!("pending.c{position}");
+    let mut row_count = if doubts.fragile().is_empty() {
+        let cells = sql::list(others.iter().map(|position| assign(*position, new_value(*position))));
+        let update = if cells.is_empty() { String::new() } else { format!("WHEN MATCHED THEN UPDATE SET {cells}") };
+        run(&net.rows, &|pending| {
+            format!("MERGE INTO {path} AS lake_row USING {pending} ON {same_key} {update} WHEN NOT MATCHED THEN INSERT")
+        })?
+    } else {
+        let updated =
+            if others.is_empty() { 0 } else { run(&net.rows, &|pending| update(pending, &others, &new_value))? };
+        updated + run(&net.rows, &|pending| format!("{} ANTI JOIN {path} AS lake_row ON {same_key}", insert(pending)))?
+    };
+    if others.is_empty() && row_count < net.rows.len() as u64 {
         let count = |pending| format!("SELECT count(*) FROM {path} AS lake_row SEMI JOIN {pending} ON {same_key}");
         row_count = run(&net.rows, &count)?;
     }

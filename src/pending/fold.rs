@@ -2,6 +2,7 @@
 
 use crate::data::{Batch, Changes, Column, Op, Table, Type};
 use crate::error::Result;
+use crate::lake::Doubts;
 use arrow::array::{ArrayRef, AsArray, BooleanArray, UInt32Array};
 use arrow::compute::{cast, take};
 use arrow::datatypes::{DataType, Float64Type};
@@ -115,8 +116,13 @@ fn comparable(key: &Column) -> Result<ArrayRef> {
 impl Net {
     /// SQL that matches a row of the lake, as `lake_row`, with a row of one of the parts, as `pending`.
     pub fn same_key(&self) -> String {
+        self.same_key_despite(&Doubts::default())
+    }
+
+    /// As [`Net::same_key`], where `lake_row` is the table itself and not [`Doubts::source`].
+    pub(super) fn same_key_despite(&self, doubts: &Doubts) -> String {
         let equal = |position: &usize| {
-            let (stored, name) = (self.lake_column(*position), format!("c{position}"));
+            let (stored, name) = (doubts.read(*position, self.lake_column(*position)), format!("c{position}"));
             let mut parts =
                 [&self.rows, &self.deletes, &self.patches].into_iter().filter_map(|part| part.column(&name));
             // A join hands its keys to the scan as a filter, but not those that are inside a list.

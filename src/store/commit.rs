@@ -59,6 +59,7 @@ impl Store {
         self.check_attached(connection)?;
         let base = self.locks.acquire(Lock::Base(position.snapshot.id), Mode::Shared, WAIT_LIMIT)?;
         let base = base.ok_or_else(|| error!(Unavailable, "cannot register the snapshot that this commit rests on"))?;
+        self.mend_before(connection, commit)?;
         let schema = &position.schema;
         let books = schema.books.first().map(|table| parent(schema.folder(table)));
         let folders = tables.iter().map(|table| schema.folder(table)).chain(books).collect();
@@ -79,6 +80,10 @@ impl Store {
         }
         // Spares that stay are only a waste of room, until they expire.
         let _ = owner.map(|owner| self.log.forget_spares(&owner));
+        if outcome.is_ok() {
+            // The commit stands. What fails here is found again before the next, and by maintenance.
+            let _ = self.mend_after(connection, commit, compacts);
+        }
         // Work fails in many ways on a table that has changed under it.
         outcome.map_err(|cause| match self.snapshot(connection) {
             Ok(now) if now.schema_version != schema.version => error!(Conflict, "{SCHEMA_CHANGED}"),

@@ -2,6 +2,7 @@
 
 mod basis;
 mod commit;
+mod mend;
 mod open;
 mod options;
 mod position;

@@ -3,14 +3,14 @@
 mod files;
 mod rebuild;
 mod repair;
+mod values;
 
 pub use repair::repair;
 
 use crate::data::{Row, Table};
 use crate::error::{Kind, Result};
 use crate::host::Connection;
-use crate::lake::{Schema, StoredFile, books};
-use crate::sql;
+use crate::lake::{Schema, StoredFile, WrongStatistics, books};
 use crate::storage::Access;
 use crate::store::Store;
 
@@ -26,6 +26,10 @@ enum Subject {
     File(StoredFile),
     DoubleDeletes(StoredFile),
     Entry(u64),
+    /// With the table's id.
+    Statistics(i64, WrongStatistics),
+    /// A file of the table with this id has rows of another bucket.
+    Misplaced(i64),
     /// With what the user can do.
     Beyond(&'static str),
 }
@@ -65,8 +69,8 @@ pub fn verify(store: &Store, connection: &Connection, access: &Access) -> Result
             problems.push(Problem { kind: "double_delete", object: file.path.clone(), detail, subject });
         }
     }
-    for table in schema.tables.values().filter(|table| table.is_keyed() && is_readable(table)) {
-        problems.extend(check_key(store, connection, table)?);
+    for table in schema.tables.values().filter(|table| is_readable(table)) {
+        problems.extend(values::check(store, connection, table.id)?);
     }
     Ok(problems)
 }
@@ -102,21 +106,4 @@ fn stray_deletes(found: &[Row], schema: &Schema) -> Result<Vec<Problem>> {
         });
     }
     Ok(problems)
-}
-
-fn check_key(store: &Store, connection: &Connection, table: &Table) -> Result<Option<Problem>> {
-    let key = sql::list(table.key_fields().map(|field| sql::identifier(&field.name)));
-    let repeats = connection.rows(&format!(
-        "SELECT count(*) OVER (), left(row({key})::VARCHAR, 200), count(*) FROM {}
-         GROUP BY {key} HAVING count(*) > 1 ORDER BY 2 LIMIT 1",
-        table.path(&store.twin.name)
-    ))?;
-    let Some(row) = repeats.first() else { return Ok(None) };
-    let (keys, value, count): (u64, String, u64) = (row.get(0)?, row.get(1)?, row.get(2)?);
-    Ok(Some(Problem {
-        kind: "repeated_key",
-        object: table.to_string(),
-        detail: format!("{keys} values of ({key}) repeat: {count} rows have {value}"),
-        subject: Subject::Beyond("only you know which row is right: upsert it, or DELETE the others"),
-    }))
 }

@@ -5,12 +5,12 @@ use crate::error::{Kind, Result, bail, error};
 use crate::flush::paused_for;
 use crate::host::Connection;
 use crate::lake::books::{self, FLUSH_MESSAGE};
-use crate::lake::{REPAIR, REWRITE, Touch, retry_conflicts};
+use crate::lake::{Doubts, REPAIR, REWRITE, Touch, retry_conflicts};
 use crate::live::{Part, overlay};
 use crate::pending::{Net, Resolved, fold, resolve};
 use crate::store::{Commit, Position, Store};
 use crate::wal::{Entry, Hold, Lock};
-use crate::{fault, time};
+use crate::{fault, sql, time};
 
 /// `base` is that snapshot. An error says why it cannot be done.
 pub(super) fn rebuild(store: &Store, connection: &Connection, table_id: i64, base: i64, dry_run: bool) -> Result<()> {
@@ -28,7 +28,7 @@ pub(super) fn rebuild(store: &Store, connection: &Connection, table_id: i64, bas
         };
         let staged = net.as_ref().map(stage).transpose()?.unwrap_or_default();
         let path = table.path(attachment);
-        let stored = table.at_snapshot(attachment, base);
+        let stored = Doubts::of_all(table).source(table, attachment, base);
         let rows = overlay(&stored, net.as_ref(), |part| staged[part as usize].to_string());
         if dry_run {
             return connection.execute(&format!("SELECT count(COLUMNS(*)) FROM ({rows})"));
@@ -39,7 +39,11 @@ pub(super) fn rebuild(store: &Store, connection: &Connection, table_id: i64, bas
         let commit = Commit { attachment, message, position, tables: &[table], lock: lock.as_ref() };
         store.compact(connection, commit, || {
             books::move_watermark(connection, attachment, position.watermark, position.watermark)?;
-            connection.execute(&format!("INSERT INTO {path} {rows}"))?;
+            let doubts = store.doubts(connection, position, table)?;
+            let cells =
+                sql::list((0..table.fields.len()).map(|position| doubts.write(position, format!("c{position}"))));
+            let names = table.numbered_columns();
+            connection.execute(&format!("INSERT INTO {path} SELECT {cells} FROM ({rows}) AS rebuilt({names})"))?;
             // No flush may build on the table while it holds the old rows and the new.
             store.log.hold(Hold::Pause, "", pause.max(time::WAIT_LIMIT)).map(drop)
         })?;

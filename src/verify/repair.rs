@@ -1,7 +1,7 @@
 //! Mends the problems that `verify` finds, where the log or the catalog has what it takes.
 
 use super::rebuild::rebuild;
-use super::{Problem, Subject, verify};
+use super::{Problem, Subject, values, verify};
 use crate::error::{Error, Result};
 use crate::flush;
 use crate::host::Connection;
@@ -40,6 +40,7 @@ pub fn repair(store: &Store, connection: &Connection, access: &Access, dry_run: 
     };
     let rebuilt: HashMap<_, _> = bases.into_iter().map(rebuilt).collect();
     let may_trim = rebuilt.values().all(Result::is_ok);
+    let mut voided = HashMap::new();
     let mend = |problem: &Problem| match &problem.subject {
         Subject::File(_) if is_spared(problem) => Ok("put the file back from its spare copy".to_owned()),
         Subject::File(file) => rebuilt[&file.table.id].clone(),
@@ -47,6 +48,17 @@ pub fn repair(store: &Store, connection: &Connection, access: &Access, dry_run: 
             let outcome = if dry_run { Ok(()) } else { store.lake.remove_double_deletes(connection, file) };
             outcome.map(|()| "keep one delete of each row".to_owned()).map_err(|cause| cause.redacted())
         }
+        Subject::Statistics(table_id, _) => {
+            let void =
+                || if dry_run { Ok(()) } else { values::void_statistics(store, connection, *table_id, &problems) };
+            let outcome = voided.entry(*table_id).or_insert_with(void).clone();
+            outcome
+                .map(|()| "replace the statistics by ones that rule nothing out".to_owned())
+                .map_err(|cause| cause.redacted())
+        }
+        Subject::Misplaced(table_id) => values::refile(store, connection, *table_id, &problem.object, dry_run)
+            .map(|()| "write the file's rows anew, each under its own bucket".to_owned())
+            .map_err(|cause| cause.redacted()),
         Subject::Entry(_) if !may_trim => Err("mend the files first: this would trim the WAL".to_owned()),
         Subject::Entry(lsn) => discard(store, connection, *lsn, dry_run).map_err(|cause: Error| cause.redacted()),
         Subject::Beyond(advice) => Err((*advice).to_owned()),

@@ -3,7 +3,7 @@
 use crate::data::{Field, Table, Type};
 use crate::error::{Context, Result, bail, error};
 use crate::host::Connection;
-use crate::lake::{books, retry_conflicts};
+use crate::lake::{Doubts, books, retry_conflicts};
 use crate::store::{Commit, Store};
 use crate::wal::{Guard, Lock};
 use crate::{fault, flush, sql};
@@ -40,7 +40,7 @@ fn declare(store: &Store, connection: &Connection, id: i64, columns: &[String], 
             let unfit = connection.rows(&format!(
                 "SELECT {has_null}, left(row({key})::VARCHAR, 200), count(*) FROM {} GROUP BY {key}
              HAVING count(*) > 1 OR {has_null} LIMIT 1",
-                table.path(attachment)
+                Doubts::of_all(table).source(table, attachment, position.snapshot.id)
             ))?;
             if let Some(row) = unfit.first() {
                 let (value, count): (String, u64) = (row.get(1)?, row.get(2)?);

@@ -7,9 +7,9 @@ use crate::error::{Kind, Result};
 use crate::fit::{can_inline, inlining_may_alter};
 use crate::host::Connection;
 use crate::lake::{Catalog, books, retry_conflicts};
-use crate::pending::{Net, apply, fold};
+use crate::pending::{Net, fold};
 use crate::sql;
-use crate::store::{Commit, Store};
+use crate::store::{Commit, Position, Store};
 use crate::wal::{Lock, check_size};
 use std::collections::BTreeMap;
 
@@ -37,8 +37,9 @@ pub fn write(store: &Store, connection: &Connection, write: &Write) -> Result<Wr
         steps.iter().for_each(|step| by_table.entry(step.table.id).or_default().push(step));
         let nets = by_table.values().map(|steps| fold(&Changes::concat(steps)?)).collect::<Result<Vec<_>>>()?;
         let tables: &Vec<_> = &nets.iter().map(|net| net.table.as_ref()).collect();
-        let inlines =
-            nets.iter().try_fold(true, |all, net| -> Result<bool> { Ok(all && inlines(store, connection, net)?) })?;
+        let inlines = nets
+            .iter()
+            .try_fold(true, |all, net| -> Result<bool> { Ok(all && inlines(store, connection, position, net)?) })?;
         let attachment = if inlines { &store.lake.name } else { &store.twin.name };
         if !inlines {
             store.twin.follow_options(connection, &store.lake)?;
@@ -53,14 +54,14 @@ pub fn write(store: &Store, connection: &Connection, write: &Write) -> Result<Wr
             if let Some(sequence) = &write.sequence {
                 books::set_producer(connection, attachment, &sequence.producer, Some(sequence.last))?;
             }
-            nets.iter().try_for_each(|net| apply(connection, attachment, net))?;
+            nets.iter().try_for_each(|net| net.apply_to_lake(store, connection, attachment, position))?;
             Ok(written)
         })
     })
 }
 
 /// Whether the rows that `net` writes would read back if DuckLake inlined them. If not, they go into Parquet.
-fn inlines(store: &Store, connection: &Connection, net: &Net) -> Result<bool> {
+fn inlines(store: &Store, connection: &Connection, position: &Position, net: &Net) -> Result<bool> {
     let (fields, is_duckdb) = (&net.table.fields, matches!(store.lake.catalog, Catalog::DuckDb(_)));
     let are_fit = |batch: &Batch| batch.columns.iter().all(|column| can_inline(column, is_duckdb));
     if fields.iter().any(|field| field.ty.is_nested()) || !are_fit(&net.rows) || !are_fit(&net.patches) {
@@ -73,9 +74,11 @@ fn inlines(store: &Store, connection: &Connection, net: &Net) -> Result<bool> {
     if net.patches.len() == 0 || cells.is_empty() {
         return Ok(true);
     }
-    let (table, patches) = (net.table.path(&store.twin.name), connection.stage(net.patches.clone()));
-    let query = format!("SELECT {cells} FROM {table} AS lake_row JOIN {patches} AS pending ON {}", net.same_key());
-    match connection.batch(&query) {
+    let stored =
+        store.doubts(connection, position, &net.table)?.source(&net.table, &store.twin.name, position.snapshot.id);
+    let patches = connection.stage(net.patches.clone());
+    let query = format!("SELECT {cells} FROM {stored} JOIN {patches} AS pending ON {}", net.same_key());
+    match connection.query(&query) {
         // The table has changed meanwhile, which the commit will find out too.
         Err(cause) if cause.kind == Kind::Invalid => Ok(false),
         patched => Ok(are_fit(&patched?)),
