@@ -6,6 +6,7 @@ use crate::data::{Table, Type};
 use crate::error::{Error, Result, error};
 use crate::host::{Bound, Connection, Pool, Stream};
 use crate::lake::{Activity, ChangeFeed, Snapshot, Window};
+use crate::pending::strict_json;
 use crate::sql;
 use crate::store::Store;
 use std::collections::BTreeSet;
@@ -166,9 +167,11 @@ fn lake_part(store: &Store, connection: &Connection, run: &[Activity]) -> Result
         let feed = ChangeFeed::new(&store.lake, &store.twin.name, table.clone(), first.snapshot.id, last.snapshot.id);
         let members = table.fields.iter().enumerate();
         let members = sql::list(members.map(|(position, field)| format!("{}, c{position}", sql::literal(&field.name))));
+        let row = strict_json("object", table.fields.iter().map(|field| &field.ty));
         for window in feed.windows(connection)? {
             queries.push(format!(
-                "SELECT snapshot_id, rowid, change_type, {} AS table_name, json_object({members}) AS row FROM {}",
+                "SELECT snapshot_id, rowid, change_type, {} AS table_name, ({row})::JSON AS row
+                 FROM (SELECT snapshot_id, rowid, change_type, json_object({members})::VARCHAR AS object FROM {})",
                 sql::literal(&table.to_string()),
                 window.numbered(table),
             ));

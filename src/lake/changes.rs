@@ -10,7 +10,7 @@ use crate::data::Table;
 use crate::error::{Result, bail};
 use crate::host::{Bound, Connection, Pool, Stream};
 use crate::sql;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -78,16 +78,18 @@ impl ChangeFeed {
 
     /// The queries that give the changes, in order. Run each in a transaction, after [`ChangeFeed::check`].
     pub fn windows(&self, connection: &Connection) -> Result<Vec<Window>> {
-        let effects = self.effects(connection)?;
-        let wanted: Vec<_> = effects.iter().filter(|one| one.snapshot >= self.lo && one.changes_rows()).collect();
-        if wanted.is_empty() {
+        let mut effects = self.effects(connection)?;
+        let is_wanted = |one: &Effect| one.snapshot >= self.lo && one.changes_rows();
+        if !effects.iter().any(is_wanted) {
             return Ok(Vec::new());
         }
+        let undoing = self.undoing(connection)?;
+        effects.iter_mut().for_each(|one| one.deletes |= one.inserts && undoing.contains(&one.snapshot));
         let (laid_out_at, new_rows) = (self.laid_out_at(connection)?, self.new_rows(connection)?);
         let tangles = self.tangles(connection)?;
         let is_tangled = |effect: &Effect| effect.deletes && tangles.iter().any(|span| span.contains(&effect.snapshot));
         let mut groups: Vec<(i64, Vec<&Effect>)> = Vec::new();
-        for effect in wanted {
+        for effect in effects.iter().filter(|one| is_wanted(one)) {
             // Too many for any window to share.
             let alone = is_tangled(effect).then_some(WINDOW_ROWS + 1);
             let rows = alone.or(new_rows.get(&effect.snapshot).copied()).unwrap_or_default();
@@ -171,6 +173,17 @@ impl ChangeFeed {
             self.table.id, self.lo, self.hi
         );
         self.lake.catalog_rows(connection, &query)?.iter().map(|row| Ok((row.get(0)?, row.get(1)?))).collect()
+    }
+
+    /// The snapshots that deleted rows from a file which they wrote themselves. DuckLake lists them as inserts only.
+    fn undoing(&self, connection: &Connection) -> Result<HashSet<i64>> {
+        let query = format!(
+            "SELECT DISTINCT data.begin_snapshot
+             FROM {{ducklake_data_file}} AS data JOIN {{ducklake_delete_file}} AS deletes USING (data_file_id)
+             WHERE data.table_id = {} AND deletes.begin_snapshot <= data.begin_snapshot",
+            self.table.id
+        );
+        self.lake.catalog_rows(connection, &query)?.iter().map(|row| row.get(0)).collect()
     }
 
     /// The spans of snapshots that replaced rows whose versions now lie in one file, as after a flush of inlined rows.

@@ -1,6 +1,6 @@
 //! Changes as JSON, for dead letters and for feeds that cover many tables.
 
-use crate::data::{Batch, Changes};
+use crate::data::{Batch, Changes, Column, Type};
 use crate::error::Result;
 use crate::host::Connection;
 use crate::sql;
@@ -24,34 +24,40 @@ pub fn json_rows(connection: &Connection, steps: &[&Changes]) -> Result<Vec<Stri
 
 fn objects_of(connection: &Connection, changes: &Changes) -> Result<Vec<String>> {
     let names: Vec<_> = (0..changes.columns.len()).map(|position| format!("c{position}")).collect();
-    let cells = sql::list(names.iter().map(|name| format!("coalesce(to_json({name})::VARCHAR, 'null')")));
+    let cell = |(name, column): (&String, &Column)| {
+        strict_json(&format!("coalesce(to_json({name})::VARCHAR, 'null')"), [&column.ty].into_iter())
+    };
+    let cells = sql::list(names.iter().zip(&changes.columns).map(cell));
     let staged = connection.stage(Batch { names, columns: changes.columns.clone() });
     let keys: Vec<_> = changes.table.fields.iter().map(|field| serde_json::json!(field.name)).collect();
     let object = |(row, mut cells): (usize, crate::data::Row)| {
         let named = keys.iter().enumerate().filter(|(position, _)| changes.names(row, *position));
         let members = named.map(|(position, key)| Ok(format!("{key}:{}", cells.take::<String>(position)?)));
-        Ok(quote_non_finite(format!("{{{}}}", members.collect::<Result<Vec<_>>>()?.join(","))))
+        Ok(format!("{{{}}}", members.collect::<Result<Vec<_>>>()?.join(",")))
     };
     connection.rows(&format!("SELECT {cells} FROM {staged}"))?.into_iter().enumerate().map(object).collect()
 }
 
-/// DuckDB writes `NaN` and `Infinity` bare, which is not JSON. As strings, they are cast back.
-fn quote_non_finite(json: String) -> String {
-    if !json.contains("NaN") && !json.contains("Infinity") {
-        return json;
+/// SQL for the JSON text `json`, which DuckDB has made of values of `types`. It writes `NaN` and `Infinity` bare, which is
+/// not JSON, so they are put in quotes. The write functions cast such strings back.
+pub fn strict_json<'a>(json: &str, mut types: impl Iterator<Item = &'a Type>) -> String {
+    // DuckDB's type JSON takes them in any letter case, and keeps that.
+    const WORD: &str = "-?(?i:nan|inf(?:inity)?)";
+    const BEFORE: &str = r#"(?:"(?:[^"\\]|\\.)*"|[^"])*?"#;
+    if !types.any(may_hold_non_finite) {
+        return json.into();
     }
-    let (mut quoted, mut rest, mut in_string) = (String::new(), json.as_str(), false);
-    while let Some(first) = rest.chars().next() {
-        let word = ["NaN", "Infinity", "-Infinity"].into_iter().find(|word| !in_string && rest.starts_with(word));
-        let len = match word {
-            Some(word) => word.len(),
-            None if rest.starts_with("\\\"") || rest.starts_with("\\\\") => 2,
-            None => first.len_utf8(),
-        };
-        let mark = if word.is_some() { "\"" } else { "" };
-        quoted.extend([mark, &rest[..len], mark]);
-        in_string ^= first == '"';
-        rest = &rest[len..];
+    // One more word is added at the end, and cut off again. So every search succeeds, and none starts inside a string.
+    format!(
+        r#"CASE WHEN regexp_matches({json}, '{WORD}')
+                THEN left(regexp_replace({json} || 'NaN', '({BEFORE})({WORD})', '\1"\2"', 'g'), -5) ELSE {json} END"#
+    )
+}
+
+fn may_hold_non_finite(ty: &Type) -> bool {
+    match ty {
+        Type::Float | Type::Double | Type::Json | Type::Opaque(_) => true,
+        Type::Struct(fields) => fields.iter().any(|(_, ty)| may_hold_non_finite(ty)),
+        _ => ty.element().is_some_and(|element| may_hold_non_finite(&element)),
     }
-    quoted
 }

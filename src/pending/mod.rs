@@ -10,5 +10,5 @@ mod resolve;
 pub use align::{align, check_column};
 pub use apply::apply;
 pub use fold::{Net, fold};
-pub use json::json_rows;
+pub use json::{json_rows, strict_json};
 pub use resolve::{Resolved, resolve};

@@ -4,6 +4,7 @@
 //! then plain SQL's changes, and then the pending entries: again, where those changes went underneath them.
 
 use super::Replica;
+use super::lookalikes::apply;
 use super::plan::Plan;
 use super::state::State;
 use super::tables::{self, Delta};
@@ -13,7 +14,7 @@ use crate::fault;
 use crate::host::Connection;
 use crate::lake::ChangeFeed;
 use crate::live::Pin;
-use crate::pending::{Resolved, apply, fold, resolve};
+use crate::pending::{Resolved, fold, resolve};
 use crate::store::Store;
 use crate::wal::Entry;
 use std::collections::BTreeMap;

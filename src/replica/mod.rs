@@ -3,6 +3,7 @@
 mod catch_up;
 mod file;
 mod follower;
+mod lookalikes;
 mod plan;
 mod state;
 mod tables;
