@@ -23,7 +23,7 @@ RELEASE := build/release/extension/lakefront/lakefront.duckdb_extension
 DEBUG := build/debug/extension/lakefront/lakefront.duckdb_extension
 CONDA := micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 
-.PHONY: release debug demo followers shell test lint format torture soak bench clean runtime tools servers clients
+.PHONY: release debug demo followers shell test lint format explore torture soak bench clean runtime tools servers clients
 .PHONY: configure configure_ci set_duckdb_version set_duckdb_tag test_release test_debug
 # Both builds pass through the same file in target/.
 .NOTPARALLEL:
@@ -54,6 +54,9 @@ shell: release runtime
 test: release debug tools servers clients
 	cargo test --release --locked
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
+
+explore: release tools servers
+	PYTHONPATH=test $(BIN)/python -m generative $(ARGS)
 
 torture: release debug tools servers
 	PYTHONPATH=test $(BIN)/python -m torture $(ARGS)

@@ -1,0 +1,69 @@
+"""Steps that run one query on the lake and on the model."""
+
+from dataclasses import dataclass
+
+from generative.tables import Condition
+from generative.world import Step, expect
+
+# `{c}` is a column.
+SHAPES = {
+    "rows": "FROM {table}",
+    "count": "SELECT count(*) FROM {table}",
+    "bounds": "SELECT min({c}), max({c}), count({c}), count(*) FROM {table}",
+    "most": "SELECT max({c}) FROM {table}",
+    "groups": "SELECT {c}, count(*) FROM {table} GROUP BY 1",
+    "sorted": "SELECT {c} FROM {table} ORDER BY {c}",
+    "first": "SELECT {c} FROM {table} ORDER BY {c} NULLS FIRST LIMIT 2",
+    "last": "SELECT {c} FROM {table} ORDER BY {c} DESC LIMIT 3",
+}
+ORDERED = ("sorted", "first", "last")
+MODEL_SCHEMAS = {"lake_live": "live", "lake": "stored", "replica": "live"}
+
+
+@dataclass(frozen=True)
+class Query:
+    table: str
+    shape: str = "rows"
+    column: str | None = None
+    where: tuple[Condition, ...] = ()
+
+    @classmethod
+    def draw(cls, chance, table):
+        column, shape = table.some_column(chance), chance.choice(["rows"] * 6 + list(SHAPES))
+        if column.type.holds("INTERVAL"):
+            # Of values that compare equal, as 1 month and 30 days do, any may stand for the others.
+            shape = "rows"
+        count = chance.choice([1, 1, 1, 2] if shape in ("rows", "count") else [0, 0, 1])
+        return cls(table.id, shape, column.id, tuple(Condition.draw(chance, table) for _ in range(count)))
+
+    def check(self, world, source):
+        table = world.table(self.table)
+        column = table.column(self.column) if "{c}" in SHAPES[self.shape] else None
+
+        def sql(name, in_model):
+            where = " AND ".join(condition.sql(table, in_model=in_model) for condition in self.where)
+            cell = column and (column.id if in_model else column.sql)
+            return SHAPES[self.shape].format(table=f"{name} WHERE {where}" if where else name, c=cell)
+
+        expected = world.model.texts(sql(f"{MODEL_SCHEMAS[source]}.{table.id}", True))
+        found = world.texts(sql(f"{source}.{table.sql}", False))
+        is_whole = self.shape == "rows" and not self.where
+        expect(source if is_whole else f"a query of {source}", found, expected, ordered=self.shape in ORDERED)
+
+
+@dataclass(frozen=True)
+class Read(Step):
+    source: str
+    query: Query
+
+    @classmethod
+    def draw(cls, chance, world):
+        return cls(chance.choice(["lake_live", "lake_live", "lake"]), Query.draw(chance, world.some_table(chance)))
+
+    def run(self, world):
+        names = [table.name for table in world.tables.values()]
+        if self.source == "lake_live" and names != world.views:
+            # A new name gets its view within a second, or at the next read of any.
+            world.sql("FROM lake_live._lakefront.position")
+            world.views = names
+        self.query.check(world, self.source)

@@ -1,0 +1,84 @@
+"""Steps that must change no row: flushes, maintenance, and closing and opening."""
+
+from dataclasses import dataclass
+
+from generative.world import Step, expect
+from harness import connect
+
+
+class Plain(Step):
+    @classmethod
+    def draw(cls, chance, world):
+        return cls()
+
+
+class Flush(Plain):
+    def run(self, world):
+        world.sql("CALL lakefront_flush('lake')")
+        world.flushed()
+
+
+class FlushInlined(Plain):
+    def run(self, world):
+        world.sql("CALL lakefront_flush_inlined_data('lake')")
+        world.flushed()
+
+
+class Verify(Plain):
+    def run(self, world):
+        expect("lakefront_verify", world.sql("FROM lakefront_verify('lake')"), [])
+
+
+@dataclass(frozen=True)
+class Maintain(Step):
+    keeps_history: bool
+
+    @classmethod
+    def draw(cls, chance, world):
+        return cls(chance.random() < 0.6)
+
+    def run(self, world):
+        options = "".join(f", {name} => '0 seconds'" for name in ("retention", "wal_retention", "grace"))
+        world.sql(f"CALL lakefront_maintain('lake'{'' if self.keeps_history else options})")
+        world.flushed()
+        if not self.keeps_history:
+            world.history_from = dict.fromkeys(world.tables, world.snapshot())
+            for table in world.tables.values():
+                world.model.copy(table, "stored", "history")
+
+
+@dataclass(frozen=True)
+class Reopen(Step):
+    """In a new database, which has nothing cached."""
+
+    keeps_pending: bool
+
+    @classmethod
+    def draw(cls, chance, world):
+        return cls(chance.random() < 0.5)
+
+    def run(self, world):
+        if self.keeps_pending:
+            world.sql("CALL lakefront_pause('lake', '1 hour')")
+        else:
+            world.flushed()
+        close(world)
+        world.start()
+        if self.keeps_pending:
+            world.sql("CALL lakefront_pause('lake', '0 seconds')")
+
+
+class HandOver(Plain):
+    """To a stock client without lakefront. Only reads of `lake` can follow."""
+
+    def run(self, world):
+        close(world)
+        world.flushed()
+        world.db = connect(lakefront=False, threads=world.setup.threads)
+        world.sql(f"SET TimeZone = 'UTC'; {world.place.attach_sql}")
+
+
+def close(world):
+    world.sql("CALL lakefront_close('lake')")
+    world.db.close()
+    world.note("-- in a new database:")

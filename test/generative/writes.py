@@ -1,0 +1,122 @@
+"""Steps that call the write functions."""
+
+import json
+from dataclasses import dataclass, replace
+
+from generative.tables import need
+from generative.world import Step, expect, fewer
+from harness import literal
+
+STREAM_OPS = {"upsert": ["c", "r", "u", "upsert"], "delete": ["d", "delete"], "insert": ["c", "insert"]}
+
+
+@dataclass(frozen=True)
+class Rows:
+    """For one table, with one operation. On a table without a key, that is always an insert."""
+
+    table: str
+    op: str
+    rows: tuple[dict, ...]
+
+    @classmethod
+    def draw(cls, chance, table, ops=("upsert", "upsert", "upsert", "update", "delete")):
+        op = chance.choice(ops) if table.key else "upsert"
+        if op == "upsert":
+            return cls(table.id, op, table.draw_rows(chance, table.draw_ids(chance), known_keys=0.4))
+        ids = [id for id in table.columns if id in table.key or (op == "update" and chance.random() < 0.6)]
+        return cls(table.id, op, table.draw_rows(chance, ids, known_keys=0.85))
+
+    def to_model(self, world):
+        """Returns the table, the operation, and the columns that the rows name."""
+        table = world.table(self.table)
+        need(table.key or self.op == "upsert")
+        op, named = self.op if table.key else "insert", table.named(self.rows)
+        is_whole = op in ("insert", "upsert")
+        for row in self.rows:
+            need(all(row.get(id) is not None for id in table.key))
+            need(not table.breaks_not_null(row if is_whole else dict.fromkeys(table.columns, "") | row))
+            need(all(names_a_folder(table.columns[id], row.get(id)) for how, id in table.partition if how == "{}"))
+        need(op != "update" or len(named) > len(table.key))
+        defaults = {id: column.default if is_whole else None for id, column in table.columns.items()}
+        values = [", ".join(literal(row.get(id, default)) for id, default in defaults.items()) for row in self.rows]
+        world.model.write(table, op, [column.id for column in named], values)
+        return table, op, named
+
+
+def names_a_folder(column, value):
+    """Whether a table can be partitioned by the value. lakefront refuses those that cannot."""
+    return value is None or (len(value) < 100 and (column.type.name != "BLOB" or "\\" not in value))
+
+
+def spell(form, named, rows, **extra):
+    """The rows as SQL for a list of structs, or as Python's objects for JSON."""
+    if form == "json":
+        return [extra | {column.name: column.type.for_json(row[column.id]) for column in named} for row in rows]
+    cell = (lambda column, text: column.type.sql(text)) if form == "typed" else (lambda _, text: literal(text))
+    own = [f"{name}: {literal(text)}" for name, text in extra.items()]
+    structs = [[*own, *(f"{literal(one.name)}: {cell(one, row[one.id])}" for one in named)] for row in rows]
+    return "[" + ", ".join("{" + ", ".join(struct) + "}" for struct in structs) + "]"
+
+
+def json_sql(thing):
+    return literal(json.dumps(thing, separators=(",", ":"), ensure_ascii=False))
+
+
+@dataclass(frozen=True)
+class Write(Step):
+    """One call: of `lakefront_write` or `lakefront_apply`, or of the function that is named after the operation."""
+
+    function: str
+    form: str
+    parts: tuple[Rows, ...]
+    producer: str | None = None
+    """With one, the call is made twice, and the second must be found a duplicate."""
+
+    @classmethod
+    def draw(cls, chance, world):
+        function = chance.choice(["call", "call", "call", "scalar", "write", "apply"])
+        table, count = world.some_table(chance), chance.randint(1, 3)
+        producer = world.new_id("p") if function != "scalar" and chance.random() < 0.05 else None
+        if function == "write":
+            parts = [Rows.draw(chance, world.some_table(chance)) for _ in range(count)]
+        elif function == "apply":
+            parts = [Rows.draw(chance, table, ("upsert", "upsert", "delete")) for _ in range(count)]
+        else:
+            parts = [Rows.draw(chance, table)]
+        form = chance.choice(["typed", "typed", "text", "json"]) if len(parts) == 1 else "json"
+        return cls(function, form, tuple(parts), producer)
+
+    def run(self, world):
+        steps = []
+        for number, part in enumerate(self.parts):
+            table, op, named = part.to_model(world)
+            extra = {"op": STREAM_OPS[op][number % len(STREAM_OPS[op])]} if self.function == "apply" else {}
+            steps.append((table.sql, op, spell(self.form, named, part.rows, **extra)))
+        table, op, rows = steps[0]
+        options = f", producer => '{self.producer}', sequence => 1" if self.producer else ""
+        if op == "update" and self.form != "json" and self.function != "scalar":
+            options += ", set_nulls => true"
+        if self.form == "json":
+            rows = json_sql([row for _, _, rows in steps for row in rows])
+        if self.function == "write":
+            batch = json_sql([{"table": table, op: rows} for table, op, rows in steps])
+            batch = batch if self.form == "json" else f"{{{literal(table)}: {{{literal(op)}: {rows}}}}}"
+            sql = f"CALL lakefront_write('lake', {batch}{options})"
+        else:
+            verb, name = "SELECT" if self.function == "scalar" else "CALL", "apply" if self.function == "apply" else op
+            sql = f"{verb} lakefront_{name}('lake', {literal(table)}, {rows}{options})"
+        [result] = world.sql(sql)
+        if self.function != "scalar":
+            expect("a write's result", [result[1:]], [(sum(len(part.rows) for part in self.parts), False)])
+        if self.producer:
+            expect("a repeated write's result", [world.sql(sql)[0][2]], [True])
+        if world.setup.write_path == "lake":
+            world.flushed()
+
+    def simpler(self):
+        yield from self.with_fewer("parts")
+        if len(self.parts) == 1 and (self.function, self.form, self.producer) != ("call", "text", None):
+            yield Write("call", "text", self.parts)
+        for at, part in enumerate(self.parts):
+            for rows in fewer(part.rows):
+                yield replace(self, parts=(*self.parts[:at], replace(part, rows=rows), *self.parts[at + 1 :]))
