@@ -1,8 +1,8 @@
 //! Casts. DuckDB makes them, except for the commonest, and except that a struct never loses a field in silence.
 
-use super::{Fit, Misfit, native};
+use super::{Fit, Misfit, native, numbers};
 use crate::data::{Batch, Column, Type, Value, list_array, struct_array};
-use crate::error::{Kind, Result, error};
+use crate::error::{Error, Kind, Result, error};
 use crate::host::Connection;
 use crate::sql;
 use arrow::array::{Array, UInt32Array};
@@ -13,11 +13,13 @@ pub struct Caster<'a> {
     /// The caller's.
     pub time_zone: Option<&'a str>,
     pub ignore_unknown: bool,
+    /// Whether there is known to be a cast between the types, so that only a value can be at fault.
+    pub types_are_sound: bool,
 }
 
 impl<'a> Caster<'a> {
     pub fn new(connection: &'a Connection) -> Self {
-        Self { connection, time_zone: None, ignore_unknown: false }
+        Self { connection, time_zone: None, ignore_unknown: false, types_are_sound: false }
     }
 
     pub fn cast(&self, column: &Column, to: &Type) -> Fit<Column> {
@@ -59,7 +61,12 @@ impl<'a> Caster<'a> {
             }
             _ => match native::cast(column, to, self.time_zone) {
                 Some(values) => values,
-                None => return self.cast_or_blame(column, to),
+                None => {
+                    let is_exact = to.is_integer() || matches!(to, Type::Decimal(..) | Type::HugeInt | Type::UHugeInt);
+                    let plain =
+                        (is_exact && column.ty == Type::Varchar).then(|| numbers::without_exponents(column)).flatten();
+                    return plain.map_or_else(|| self.cast_or_blame(column, to), |plain| self.cast(&plain, to));
+                }
             },
         };
         Ok(Column { ty: to.clone(), values })
@@ -99,6 +106,12 @@ impl<'a> Caster<'a> {
                 Ok(_) => (row, len) = (row + len / 2, len - len / 2),
                 Err(earlier) => (cause, len) = (earlier, len / 2),
             }
+        }
+        // A failure that is not the value's own must not be put down to it: that could make a stored write a dead letter.
+        match (self.cast_in_sql(&column.slice(row, 1), to), self.cast_in_sql(&Column::nulls(&column.ty, 1), to)) {
+            (Err(again), Ok(_)) if again.kind == Kind::Invalid => cause = again,
+            (Err(again), Err(_)) if again.kind == Kind::Invalid && !self.types_are_sound => cause = again,
+            (outcome, _) => return Err(Error { kind: Kind::Unavailable, ..outcome.err().unwrap_or(cause) }.into()),
         }
         cause.message = cause.message.replace(" when casting from source column value", "").chars().take(500).collect();
         Err(Misfit { row, cause })

@@ -3,10 +3,12 @@
 mod cast;
 mod faithful;
 mod native;
+mod numbers;
 mod spelling;
 
 pub use cast::Caster;
 pub use faithful::{check_faithful, check_partition, check_type};
+pub use numbers::with_plain_zeros;
 pub use spelling::{can_filter_by, can_inline, check_text, escape_placeholders, inlining_may_alter};
 
 use crate::error::{Error, Kind};

@@ -16,7 +16,11 @@ pub fn align(connection: &Connection, changes: Changes, table: &Arc<Table>) -> R
     check_same_key(old, table)?;
     let sources: Vec<_> = table.fields.iter().map(|new| old.fields.iter().position(|old| old.id == new.id)).collect();
     // Every process must come to the same values, whatever its own zone. Without ICU there are no zones.
-    let caster = Caster { time_zone: connection.setting(c"TimeZone").map(|_| "UTC"), ..Caster::new(connection) };
+    let caster = Caster {
+        time_zone: connection.setting(c"TimeZone").map(|_| "UTC"),
+        types_are_sound: true,
+        ..Caster::new(connection)
+    };
     let is_partial = (0..changes.len()).map(|row| !changes.op(row).is_whole()).collect();
     let column = |(source, new): (&Option<usize>, &Field)| -> Fit<Column> {
         let Some(source) = *source else {

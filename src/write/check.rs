@@ -4,7 +4,7 @@ use super::input::{self, Cells, Input, Names};
 use super::{Step, Verb, Write, defaults};
 use crate::data::{Changes, Column, Field, Op, Table, Type};
 use crate::error::{Context, Result, bail, error};
-use crate::fit::{Caster, Fit, Misfit};
+use crate::fit::{Caster, Fit, Misfit, with_plain_zeros};
 use crate::host::Connection;
 use crate::lake::Schema;
 use crate::pending::check_column;
@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 /// Leaves out the steps that have no rows.
 pub fn check(connection: &Connection, schema: &Schema, write: &Write) -> Result<Vec<Changes>> {
-    let caster = Caster { connection, time_zone: write.time_zone, ignore_unknown: write.ignore_unknown };
+    let caster = Caster { time_zone: write.time_zone, ignore_unknown: write.ignore_unknown, ..Caster::new(connection) };
     let now = now_micros();
     let step = |(number, step): (usize, &Step)| {
         let table = schema.find(&step.table)?;
@@ -62,7 +62,7 @@ fn check_step(caster: &Caster, table: &Arc<Table>, step: &Step, write: &Write, n
     };
     let column = |(position, field): (usize, &Field)| {
         let column = rows.column(field, input.cells[position].as_ref(), table.key.contains(&position));
-        column.map_err(|misfit| misfit.in_column(&field.name))
+        column.map_err(|misfit| misfit.in_column(&field.name)).and_then(with_plain_zeros)
     };
     let is_named = |row, position: usize| input.cells[position].as_ref().is_some_and(|cells| cells.is_given(row));
     let changes = Changes {

@@ -111,6 +111,39 @@ pub fn text(value: Json<'_>) -> Result<Cow<'_, str>> {
     }
 }
 
+/// The text from which a value is cast to `ty`. Not every text that would cast is meant so: `1000000` is no interval.
+fn plain_value<'a>(value: Json<'a>, ty: &Type) -> Result<Cow<'a, str>> {
+    let is_numeric = ty.is_integer()
+        || matches!(ty, Type::HugeInt | Type::UHugeInt | Type::Float | Type::Double | Type::Decimal(..));
+    let is_meant = match value.as_bytes().first() {
+        _ if matches!(ty, Type::Varchar | Type::Opaque(_)) => true,
+        Some(b'"') => true,
+        Some(b't' | b'f') => *ty == Type::Boolean,
+        Some(b'[' | b'{') => false,
+        _ => is_numeric || *ty == Type::Boolean,
+    };
+    if !is_meant {
+        let wanted = if is_numeric {
+            "a number"
+        } else if *ty == Type::Boolean {
+            "true or false"
+        } else {
+            "a string"
+        };
+        return Err(expected(&format!("{wanted} for a {ty}"), value));
+    }
+    let text = text(value)?;
+    let is_infinite = match ty {
+        Type::Float => text.trim().parse().is_ok_and(f32::is_infinite),
+        Type::Double => text.trim().parse().is_ok_and(f64::is_infinite),
+        _ => false,
+    };
+    if is_infinite && text.contains(|letter: char| letter.is_ascii_digit()) {
+        bail!(Invalid, "{text:.60} is too large for a {ty}");
+    }
+    Ok(text)
+}
+
 fn expected(what: &str, found: Json) -> crate::error::Error {
     error!(Invalid, "expected {what} in the JSON, not {found:.60}")
 }
@@ -177,7 +210,9 @@ pub fn column(values: &[Option<Json>], ty: &Type, ignore_unknown: bool) -> Fit<C
             Ok(Column { ty, values: list_array(offsets, entries, nulls())? })
         }
         _ => {
-            let texts = values.enumerate().map(|(row, value)| value.map(text).transpose().map_err(at(row)));
+            let texts = values
+                .enumerate()
+                .map(|(row, value)| value.map(|value| plain_value(value, ty)).transpose().map_err(at(row)));
             Ok(Column::new(Type::Varchar, texts.collect::<Fit<LargeStringArray>>()?))
         }
     }

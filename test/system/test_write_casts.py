@@ -83,6 +83,8 @@ def test_each_cast_is_duckdbs(lake, zone):
     expected = {}
     for number, (item, ty) in enumerate(cases):
         expected[item, ty] = attempt(db, f"SELECT CAST(s.v AS {ty})::VARCHAR FROM (SELECT {{v: {item}}} AS s)")
+        if expected[item, ty] == [("-0.0",)]:
+            expected[item, ty] = [("0.0",)]  # The lake keeps no sign on a zero.
         attempt(db, f"CALL lakefront_insert('lake', 't', {{id: {number}, \"{ty}\": {item}}})")
     found = rows(db, "SELECT id, coalesce(*COLUMNS(* EXCLUDE id)) FROM (SELECT COLUMNS(*)::VARCHAR FROM lake_live.t)")
     assert dict.fromkeys(cases) | {cases[int(number)]: [(cell,)] for number, cell in found} == expected
