@@ -96,10 +96,14 @@ runtime: build/venv/pyvenv.cfg
 tools: runtime
 	@$(call install_list,requirements-dev.txt)
 
-servers: build/minio/bin/minio $(if $(shell command -v initdb),,build/postgres/bin/initdb)
+servers: build/minio/bin/minio $(if $(shell command -v initdb),,build/postgres/bin/initdb) \
+  $(if $(shell command -v pgbouncer),,build/pgbouncer/bin/pgbouncer)
 
 build/minio/bin/minio:
 	$(CONDA) "$(CURDIR)/build/minio" minio-server
+
+build/pgbouncer/bin/pgbouncer:
+	scripts/unpack_pgbouncer.sh build/pgbouncer
 
 build/postgres/bin/initdb:
 	$(CONDA) "$(CURDIR)/build/postgres" postgresql

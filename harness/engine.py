@@ -42,10 +42,10 @@ def extension_file(build: str | None = None) -> Path:
 
 
 @functools.cache
-def extension_directory() -> Path:
-    """A folder in which the stock extensions are installed, from their Python packages."""
+def extension_directory(names: tuple[str, ...] = STOCK_EXTENSIONS) -> Path:
+    """A folder in which these stock extensions are installed, from their Python packages."""
     directory, engine = BUILD / "extensions", f"v{duckdb.__version__}"
-    for name in STOCK_EXTENSIONS:
+    for name in names:
         file = f"{name}.duckdb_extension"
         if not any(directory.glob(f"{engine}/*/{file}")):
             with duckdb.connect(config={"extension_directory": str(directory)}) as db:

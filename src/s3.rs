@@ -87,7 +87,7 @@ impl S3Options {
         settings
             .extend(texts.iter().filter_map(|(name, text)| Some(format!("{name} {}", sql::literal(text.as_ref()?)))));
         settings.extend(self.ssl.map(|ssl| format!("USE_SSL {ssl}")));
-        let name = format!("__lakefront_{:016x}", xxh3_64(scope.as_bytes()));
+        let name = secret_name(scope);
         connection.execute(&format!("CREATE OR REPLACE TEMPORARY SECRET {name} ({})", sql::list(settings)))
     }
 }
@@ -98,9 +98,31 @@ impl FromValue for S3Options {
     }
 }
 
+fn secret_name(scope: &str) -> String {
+    format!("__lakefront_{:016x}", xxh3_64(scope.as_bytes()))
+}
+
+/// DuckDB uses the secret with the longest scope, so ours for a data path hides any wider one that the user makes when
+/// our keys have expired. Drops ours if it is refused where the user's works, and says whether it did.
+pub fn retire_secret(connection: &Connection, scope: &str) -> bool {
+    let list =
+        || connection.execute(&format!("FROM glob({})", sql::literal(&format!("{}.lakefront*", sql::glob(scope)))));
+    let retire = || {
+        connection.execute(&format!("DROP TEMPORARY SECRET {}", secret_name(scope)))?;
+        list()
+    };
+    covers(connection, scope, &secret_name(scope)).unwrap_or(false)
+        && list().is_err()
+        && connection.transaction(retire).is_ok()
+}
+
 /// Whether one of DuckDB's secrets covers a path. Without one, a request would go to a server that the user never named.
 pub fn has_secret(connection: &Connection, path: &str) -> Result<bool> {
-    let scopes = "SELECT unnest(scope) AS scope FROM duckdb_secrets()";
+    covers(connection, path, "")
+}
+
+fn covers(connection: &Connection, path: &str, except: &str) -> Result<bool> {
+    let scopes = format!("SELECT unnest(scope) AS scope FROM duckdb_secrets() WHERE name <> {}", sql::literal(except));
     connection.value(&format!(
         "SELECT EXISTS (FROM ({scopes}) WHERE scope <> '' AND starts_with({}, scope))",
         sql::literal(path)

@@ -120,7 +120,8 @@ pub fn bury(store: &Store, connection: &Connection, lsn: u64) -> Result<()> {
         }
         let letter = dead_letters::for_damaged(lsn, &store.log.raw_entry(lsn)?)?;
         let (attachment, message) = (&store.twin.name, &format!("{FLUSH_MESSAGE} {lsn}, which is damaged"));
-        store.commit(connection, Commit { attachment, message, position, tables: &[], lock: Some(&lock) }, || {
+        // Both rows are inlined. So there is no file to copy, and the data path need not be reachable.
+        store.compact(connection, Commit { attachment, message, position, tables: &[], lock: Some(&lock) }, || {
             books::move_watermark(connection, attachment, position.watermark, lsn)?;
             books::add_dead_letters(connection, attachment, letter)
         })

@@ -47,13 +47,16 @@ fn repair(database: &Database, call: &Call) -> Result<Output> {
     Ok(Output::Rows(rows.collect()))
 }
 
-/// The keys are the call's, or else those that the lake was opened with.
+/// Without keys of the call's own, DuckDB's secrets are used.
 fn with_storage<T>(
     database: &Database,
     call: &Call,
     work: impl FnOnce(&Store, &Connection, &Access) -> Result<T>,
 ) -> Result<T> {
     let lake = named_lake(database, call)?;
-    let access = Access { s3: call.get::<Option<_>>("s3")?.or(lake.options.s3.clone()), token: call.get("token")? };
-    lake.with(|store, connection| work(store, connection, &access))
+    let access = Access { s3: call.get("s3")?, token: call.get("token")? };
+    lake.with(|store, connection| {
+        lake.retire_refused_keys(connection);
+        work(store, connection, &access)
+    })
 }

@@ -1,9 +1,11 @@
 //! Attaching a lake, and its hidden twin.
 
+use super::catalog::postgres;
 use super::{Catalog, Lake, books, working};
 use crate::data::{Row, Value};
 use crate::error::{Result, bail};
 use crate::host::Connection;
+use crate::storage::data_path::check_scheme;
 use crate::{disk, sql};
 use parking_lot::Mutex;
 use std::path::Path;
@@ -23,6 +25,9 @@ pub struct Attach<'a> {
 impl Attach<'_> {
     /// Also returns whether the lake is new. Unless it is read-only, the caller keeps other creators out.
     pub fn run(&self, connection: &Connection) -> Result<(Lake, bool)> {
+        self.data_path
+            .filter(|_| !self.read_only && !working::is_working_catalog(self.catalog))
+            .map_or(Ok(()), check_scheme)?;
         connection.load_extension("ducklake")?;
         if !matches!(self.catalog, Catalog::DuckDb(_)) {
             connection.load_extension(&format!("{}_scanner", self.catalog.kind()))?;
@@ -31,8 +36,9 @@ impl Attach<'_> {
         if created {
             self.create(connection)?;
         }
-        let lake = Lake::find(connection, self.name).and_then(|lake| self.check_data_path(&lake).map(|()| lake));
-        Ok((lake.inspect_err(|_| drop(connection.detach(self.name)))?, created))
+        let lake = Lake::find(connection, self.name).inspect_err(|_| drop(connection.detach(self.name)))?;
+        self.check_data_path(&lake).inspect_err(|_| drop(lake.detach(connection)))?;
+        Ok((lake, created))
     }
 
     fn attach_existing(&self, connection: &Connection) -> Result<bool> {
@@ -84,7 +90,13 @@ impl Attach<'_> {
             Catalog::Sqlite(_) => Some(SQLITE_OPTIONS.into()),
             _ => None,
         });
-        attach(connection, &self.catalog.attach_path(), self.name, options)
+        let Catalog::Postgres(text) = self.catalog else {
+            return attach(connection, &self.catalog.attach_path(), self.name, options);
+        };
+        let (text, secret) = postgres::hide_passwords(connection, self.name, text)?;
+        options.extend(secret.map(|secret| format!("META_SECRET {}", sql::literal(&secret))));
+        attach(connection, &Catalog::Postgres(text).attach_path(), self.name, options)
+            .inspect_err(|_| drop(postgres::drop_secret(connection, self.name)))
     }
 
     fn check_data_path(&self, lake: &Lake) -> Result<()> {
@@ -142,7 +154,8 @@ fn attach(connection: &Connection, path: &str, name: &str, options: Vec<String>)
 
 impl Lake {
     pub fn detach(&self, connection: &Connection) -> Result<()> {
-        connection.detach(&self.name)
+        connection.detach(&self.name)?;
+        if self.options.contains_key("meta_secret") { postgres::drop_secret(connection, &self.name) } else { Ok(()) }
     }
 
     /// Refuses a lake that the user attached in a way that lakefront cannot work with.

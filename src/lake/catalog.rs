@@ -1,5 +1,7 @@
 //! Where a lake's catalog is.
 
+pub(super) mod postgres;
+
 use crate::error::{Context, Result, bail};
 use crate::{disk, pg, sql};
 use std::path::{Path, PathBuf};
@@ -48,6 +50,13 @@ impl Catalog {
             Self::Postgres(_) => "postgres",
             Self::Other(kind) => kind,
         }
+    }
+
+    /// As far as their spelling shows. A password is no part of the place.
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        let place = |text| pg::Settings::parse(text).ok().map(|settings| settings.split_secrets().0);
+        self == other
+            || matches!((self, other), (Self::Postgres(a), Self::Postgres(b)) if place(a).is_some() && place(a) == place(b))
     }
 
     pub fn file(&self) -> Option<&Path> {

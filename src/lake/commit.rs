@@ -1,5 +1,6 @@
 //! Committing to a lake so that it survives power loss and a lost reply, and telling a conflict from an unknown outcome.
 
+use super::catalog::postgres::RIVALS_KEYS;
 use super::new_files::{Spare, Watch, is_missing};
 use super::{Lake, books};
 use crate::error::{Error, Kind, Result, error};
@@ -66,7 +67,9 @@ impl Transaction<'_> {
             self.point("before_commit")?;
             Ok((value, spares, rivals))
         });
-        let (value, spares, rivals) = prepared.map_err(classify).inspect_err(|_| connection.roll_back())?;
+        let (value, spares, rivals) = prepared
+            .inspect_err(|_| connection.roll_back())
+            .map_err(|cause| self.lake.judge_refusal(connection, classify(cause)))?;
         match commit(connection, rivals).and_then(|()| self.point("after_commit")) {
             Ok(()) => Ok(value),
             Err(cause) => Err(self.recover(connection, &spares, cause)),
@@ -83,7 +86,8 @@ impl Transaction<'_> {
             |spare: &Spare| self.lake.has_lost(connection, &spare.path, spare.bytes.len() as u64).unwrap_or(true);
         let is_refused = is_conflict(&cause) || REFUSALS.iter().any(|phrase| cause.message.contains(phrase));
         if is_refused && !spares.iter().any(is_lost) {
-            return Error { kind: if is_conflict(&cause) { Kind::Conflict } else { Kind::Unavailable }, ..cause };
+            let kind = if is_conflict(&cause) { Kind::Conflict } else { Kind::Unavailable };
+            return self.lake.judge_refusal(connection, Error { kind, ..cause });
         }
         let put_back = |spare: &Spare| match is_missing(connection, &spare.path)? {
             true => spare.put_back(connection),
@@ -119,7 +123,7 @@ pub fn is_unknown(cause: &Error) -> bool {
 
 fn is_conflict(cause: &Error) -> bool {
     let message = cause.message.to_lowercase();
-    !is_unknown(cause) && CONFLICTS.iter().any(|phrase| message.contains(phrase))
+    !is_unknown(cause) && CONFLICTS.iter().chain(&RIVALS_KEYS).any(|phrase| message.contains(phrase))
 }
 
 fn classify(cause: Error) -> Error {

@@ -31,7 +31,12 @@ impl Lake {
             Catalog::Postgres(_) => format!("CALL {}", self.in_postgres("postgres_execute", statements)),
             _ => self.expand(statements),
         };
-        super::retry_conflicts(|| connection.transaction(|| connection.execute(&statements)))
+        super::retry_conflicts(|| {
+            let mut was_refused = false;
+            let outcome =
+                connection.transaction(|| connection.execute(&statements).inspect_err(|_| was_refused = true));
+            outcome.map_err(|cause| if was_refused { self.judge_refusal(connection, cause) } else { cause })
+        })
     }
 
     fn in_postgres(&self, function: &str, sql: &str) -> String {

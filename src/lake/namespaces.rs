@@ -116,6 +116,6 @@ impl Lake {
 
     /// Whether both are attachments of one catalog, as far as their spelling shows.
     pub fn is_same(&self, other: &Self) -> bool {
-        self.catalog == other.catalog && self.metadata_schema == other.metadata_schema
+        self.catalog.is_same(&other.catalog) && self.metadata_schema == other.metadata_schema
     }
 }

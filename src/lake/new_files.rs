@@ -5,9 +5,10 @@ use super::Lake;
 use crate::data::{Batch, Type, row};
 use crate::error::{Context, Result, error};
 use crate::host::Connection;
+use crate::storage::data_path::{self, Depth};
 use crate::time::now_micros;
 use crate::{disk, sql};
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::io::ErrorKind::NotFound;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -22,8 +23,8 @@ pub struct Spare {
 pub(super) struct Watch<'a> {
     folders: Vec<&'a Path>,
     old_files: HashSet<PathBuf>,
-    /// For each folder that only DuckDB can reach, a pattern up to the name of the file.
-    patterns: Vec<String>,
+    /// The folders that only DuckDB can reach.
+    remote: Vec<(&'a str, Depth)>,
     started: (Instant, i64),
 }
 
@@ -31,15 +32,14 @@ impl<'a> Watch<'a> {
     pub fn start(connection: &Connection, lake: &Lake, folders: &[&'a str]) -> Result<Self> {
         let remote: Vec<_> = folders.iter().filter(|folder| disk::local_path(folder).is_none()).collect();
         let tables = if remote.is_empty() { Vec::new() } else { table_folders(connection, lake)? };
-        // Without `**`, the server lists only the names that begin as ours do, however many files the table has.
-        let pattern = |folder: &&&str| {
+        let with_depth = |folder: &&'a str| {
             let mut owners = tables.iter().filter(|(path, _)| folder.ends_with(path)).peekable();
             let is_flat = owners.peek().is_some() && owners.all(|(_, is_partitioned)| !is_partitioned);
-            format!("{}{}", sql::glob(folder), if is_flat { "" } else { "**/" })
+            (*folder, if is_flat { Depth::Folder } else { Depth::Subfolders })
         };
-        let patterns = remote.iter().map(pattern).collect();
+        let remote = remote.into_iter().map(with_depth).collect();
         let folders: Vec<_> = folders.iter().filter_map(|folder| disk::local_path(folder)).collect();
-        Ok(Self { old_files: list(&folders)?, folders, patterns, started: (Instant::now(), now_micros()) })
+        Ok(Self { old_files: list(&folders)?, folders, remote, started: (Instant::now(), now_micros()) })
     }
 
     /// Makes the new files survive power loss, and returns the local ones.
@@ -70,27 +70,21 @@ impl<'a> Watch<'a> {
             }
         }
         for path in self.remote_files(connection)? {
-            // With the star, a file that is gone again gives no row instead of an error.
-            let content = format!("SELECT content FROM read_blob({})", sql::literal(&format!("{}*", sql::glob(&path))));
-            if let Some(mut row) = connection.rows(&content)?.pop() {
-                spares.push(Spare { path, bytes: row.take(0)? });
-            }
+            spares.extend(data_path::read(connection, &path)?.map(|bytes| Spare { path, bytes }));
         }
         Ok(spares)
     }
 
     /// A name holds the time at which its file was begun. The span allows for a clock that was set meanwhile.
-    fn remote_files(&self, connection: &Connection) -> Result<Vec<String>> {
-        if self.patterns.is_empty() {
-            return Ok(Vec::new());
-        }
+    fn remote_files(&self, connection: &Connection) -> Result<BTreeSet<String>> {
         let (now, elapsed) = (now_micros(), crate::time::micros(self.started.0.elapsed()));
         let first = name_at(self.started.1.min(now - elapsed));
         let last = name_at(now.max(self.started.1 + elapsed) + 1000);
         let shared: String = first.chars().zip(last.chars()).take_while(|(a, b)| a == b).map(|(a, _)| a).collect();
-        let patterns = sql::list(self.patterns.iter().map(|pattern| sql::literal(&format!("{pattern}{shared}*"))));
-        let found = connection.rows(&format!("SELECT DISTINCT file FROM glob([{patterns}])"))?;
-        let mut paths = found.iter().map(|row| row.get(0)).collect::<Result<Vec<String>>>()?;
+        let mut paths = BTreeSet::new();
+        for (folder, depth) in &self.remote {
+            paths.extend(data_path::find(connection, folder, &shared, *depth)?);
+        }
         paths.retain(|path| (first.as_str()..last.as_str()).contains(&file_name(path)));
         Ok(paths)
     }
@@ -130,10 +124,7 @@ fn list(folders: &[&Path]) -> Result<HashSet<PathBuf>> {
 pub fn is_missing(connection: &Connection, path: &str) -> Result<bool> {
     match disk::local_path(path) {
         Some(file) => Ok(!file.try_exists()?),
-        None => {
-            let pattern = sql::literal(&format!("{}*", sql::glob(path)));
-            connection.value(&format!("SELECT count(*) = 0 FROM glob({pattern})"))
-        }
+        None => Ok(!data_path::exists(connection, path)?),
     }
 }
 

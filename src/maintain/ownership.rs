@@ -7,6 +7,7 @@ use crate::error::Result;
 use crate::host::Connection;
 use crate::lake::{Lake, Namespace, Schema};
 use crate::pg::Session;
+use crate::storage::data_path::{self, Depth};
 use crate::store::Store;
 use crate::{disk, sql};
 use xxhash_rust::xxh3::xxh3_64;
@@ -52,9 +53,8 @@ pub fn claim(store: &Store, connection: &Connection) -> Result<()> {
 /// Why even the files that the catalog names may not be this lake's alone. `marker` is its own.
 pub(super) fn copy_of(connection: &Connection, lake: &Lake, marker: &str) -> Result<Option<String>> {
     let shared = marker.trim_end_matches(|letter| letter != '-');
-    let pattern = sql::literal(&format!("{}{shared}*", sql::glob(&lake.data_path)));
-    let query = format!("SELECT min(file) FROM glob({pattern}) WHERE NOT suffix(file, {})", sql::literal(marker));
-    let found = connection.value::<Option<String>>(&query)?;
+    let found = data_path::find(connection, &lake.data_path, shared, Depth::Folder)?;
+    let found = found.into_iter().filter(|file| !file.ends_with(marker)).min();
     Ok(found.map(|file| {
         format!(
             "a copy of this catalog names the same files: if that is gone, or was moved or restored here, remove {file}"
@@ -93,21 +93,21 @@ pub(super) fn doubt(run: &Run) -> Result<Option<String>> {
 
 fn foreign_marker(run: &Run, home: &str) -> Result<Option<String>> {
     let own = format!("{home}{}", marker(run.store, run.connection)?);
-    let root = home.find("://").map_or(0, |scheme| scheme + 3);
+    let root = data_path::account(home).len();
     let above = home.match_indices('/').map(|(end, _)| &home[..=end]).filter(|folder| folder.len() > root);
     for folder in above {
         let prefix = format!("{folder}{MARKER}");
         if disk::local_path(folder).is_none() {
             // The lake's own secret ends at its data path.
-            run.s3.map_or(Ok(()), |s3| s3.create_secret(run.connection, &prefix))?;
+            let s3 = run.s3.filter(|_| folder != run.store.lake.data_path);
+            s3.map_or(Ok(()), |s3| s3.create_secret(run.connection, &prefix))?;
             if !crate::s3::has_secret(run.connection, &prefix)? {
                 return Ok(Some(format!("no secret covers {folder}, so another lake there cannot be ruled out")));
             }
         }
-        let pattern = format!("{}{}{MARKER}*", sql::glob(folder), if folder == home { "**/" } else { "" });
-        let query =
-            format!("SELECT min(file) FROM glob({}) WHERE file <> {}", sql::literal(&pattern), sql::literal(&own));
-        match run.connection.value::<Option<String>>(&query) {
+        let depth = if folder == home { Depth::Subfolders } else { Depth::Folder };
+        let markers = data_path::find(run.connection, folder, MARKER, depth);
+        match markers.map(|markers| markers.into_iter().filter(|file| *file != own).min()) {
             Ok(None) => {}
             Ok(Some(file)) => {
                 return Ok(Some(format!("another lake shares the data path: if that lake is gone, remove {file}")));

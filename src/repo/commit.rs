@@ -62,7 +62,7 @@ impl Commit {
         };
         let (place, catalog) = (Place::lock(file)?, WorkingCatalog::open(connection, file)?);
         let mut state = place.load(&catalog)?;
-        let s3 = self.access.s3.clone().or_else(|| database.find(name)?.options.s3.clone());
+        let s3 = self.access.s3.clone().or_else(|| database.find(name)?.s3());
         let repository = Repository::open(&state.repository, &Access { s3, ..self.access.clone() })?;
         if repository.id() != state.repository_id {
             bail!(

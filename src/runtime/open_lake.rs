@@ -7,14 +7,18 @@ use crate::error::{Context, Kind, Result, bail};
 use crate::flush::{self, Flushed, Meter};
 use crate::host::{Connection, Pool};
 use crate::live::Live;
+use crate::s3::{self, S3Options};
 use crate::store::{OpenOptions, Store};
 use crate::write::{self, Write, Written};
+use parking_lot::Mutex;
 use std::sync::Arc;
 
 pub struct OpenLake {
     pub store: Store,
     pub live: Live,
+    /// Without `s3`, which can be replaced.
     pub options: OpenOptions,
+    s3: Mutex<Option<S3Options>>,
     pub(super) pool: Arc<Pool>,
     pub(super) meter: Meter,
     pub(super) worker: Worker,
@@ -23,10 +27,11 @@ pub struct OpenLake {
 }
 
 impl OpenLake {
-    pub(super) fn new(store: Store, options: OpenOptions, pool: Arc<Pool>) -> Self {
+    pub(super) fn new(store: Store, mut options: OpenOptions, pool: Arc<Pool>) -> Self {
         Self {
             live: Live::new(&store.lake.name),
             store,
+            s3: Mutex::new(options.s3.take()),
             options,
             pool,
             meter: Meter::default(),
@@ -76,10 +81,33 @@ impl OpenLake {
 
     /// Returns once every earlier write is in the lake.
     pub fn flush(&self, connection: &Connection) -> Result<Flushed> {
-        let flushed = flush::flush(&self.store, connection)?;
+        let flushed = self.flush_by_any_keys(connection)?;
         self.meter.refresh(&self.store)?;
         self.live.evict(flushed.lsn);
         Ok(flushed)
+    }
+
+    fn flush_by_any_keys(&self, connection: &Connection) -> Result<Flushed> {
+        match flush::flush(&self.store, connection) {
+            Err(cause) if cause.message.contains("HTTP") && self.retire_refused_keys(connection) => {
+                flush::flush(&self.store, connection)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// The keys of the option `s3`, as it was last given.
+    pub fn s3(&self) -> Option<S3Options> {
+        self.s3.lock().clone()
+    }
+
+    /// Whether the option's keys no longer worked, and a secret of the user's own has taken over.
+    pub fn retire_refused_keys(&self, connection: &Connection) -> bool {
+        let is_retired = self.s3().is_some() && s3::retire_secret(connection, &self.store.lake.data_path);
+        if is_retired {
+            self.s3.lock().take();
+        }
+        is_retired
     }
 
     pub(super) fn sync_views(&self, connection: &Connection) -> Result<()> {
@@ -94,11 +122,16 @@ impl OpenLake {
         self.start_worker()
     }
 
-    /// Changes nothing, except that it brings back live views that the user has detached.
+    /// Takes up new keys, and brings back live views that the user has detached. Nothing else can change.
     pub(super) fn open_again(&self, connection: &Connection, options: &OpenOptions) -> Result<()> {
-        let differences = self.options.differences(options);
-        if !differences.is_empty() && *options != OpenOptions::default() {
+        let others = OpenOptions { s3: None, ..options.clone() };
+        let differences = self.options.differences(&others);
+        if !differences.is_empty() && others != OpenOptions::default() {
             bail!(Invalid, "it is open with other options ({}): call lakefront_close first", differences.join(", "));
+        }
+        if let Some(s3) = &options.s3 {
+            s3.create_secret(connection, &self.store.lake.data_path)?;
+            *self.s3.lock() = Some(s3.clone());
         }
         self.live.views.attach_if_missing(connection)?;
         self.sync_views(connection)
@@ -106,7 +139,7 @@ impl OpenLake {
 
     pub(super) fn last_flush(&self, connection: &Connection) -> Result<()> {
         if !self.store.read_only && flush::paused_for(&self.store)?.is_none() {
-            flush::flush(&self.store, connection)?;
+            self.flush_by_any_keys(connection)?;
         }
         Ok(())
     }

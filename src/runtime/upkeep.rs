@@ -5,6 +5,7 @@ use crate::data::Row;
 use crate::error::{Error, Kind, Result, bail};
 use crate::host::Connection;
 use crate::maintain::{self, Options, Run};
+use crate::s3::S3Options;
 use crate::time::{micros, now_micros};
 use parking_lot::Mutex;
 use std::time::{Duration, Instant};
@@ -23,7 +24,7 @@ pub struct Upkeep {
 
 impl OpenLake {
     pub fn maintain(&self, connection: &Connection, options: Options) -> Result<Vec<Row>> {
-        let rows = self.run(connection, options, &|| Ok(())).all_steps()?;
+        let rows = self.run(connection, self.s3().as_ref(), options, &|| Ok(())).all_steps()?;
         self.live.evict(self.meter.refresh(&self.store)?.flushed);
         Ok(rows)
     }
@@ -31,10 +32,11 @@ impl OpenLake {
     fn run<'a>(
         &'a self,
         connection: &'a Connection,
+        s3: Option<&'a S3Options>,
         options: Options,
         meanwhile: &'a dyn Fn() -> Result<()>,
     ) -> Run<'a> {
-        Run { store: &self.store, connection, s3: self.options.s3.as_ref(), options, meanwhile }
+        Run { store: &self.store, connection, s3, options, meanwhile }
     }
 
     /// A working catalog changes only when its user says so.
@@ -92,7 +94,7 @@ impl OpenLake {
             }
             Ok(())
         };
-        match work(&self.run(&*self.pool.get()?, Options::default(), &meanwhile)) {
+        match work(&self.run(&*self.pool.get()?, self.s3().as_ref(), Options::default(), &meanwhile)) {
             Err(cause) if cause.kind == Kind::Closed => Ok(()),
             outcome => outcome,
         }

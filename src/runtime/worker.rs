@@ -41,6 +41,7 @@ const FLUSHER: &[Duty] = &[
         period: Duration::from_secs(10),
         run: |lake| flush::trim(&lake.store, &*lake.pool.get()?, None),
     },
+    Duty { name: "publications", period: Duration::from_millis(900), run: OpenLake::follow_publications },
     Duty { name: "compaction", period: Duration::from_secs(5), run: OpenLake::tidy },
     Duty { name: "maintenance", period: Duration::from_millis(900), run: OpenLake::maintain_if_due },
 ];
@@ -135,6 +136,11 @@ impl OpenLake {
             self.store.put_back_lost_files(&*self.pool.get()?)?;
         }
         Ok(())
+    }
+
+    fn follow_publications(&self) -> Result<()> {
+        let Some(postgres) = self.store.postgres() else { return Ok(()) };
+        self.store.lake.follow_publications(&*self.pool.get()?, postgres)
     }
 
     fn watch_schema(&self) -> Result<()> {

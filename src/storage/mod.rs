@@ -1,7 +1,9 @@
-//! Files in a folder, under an `s3://` prefix or behind a URL, reached without DuckDB.
+//! Files in a folder, under an `s3://` prefix or behind a URL, reached without DuckDB. Only [`data_path`] goes
+//! through it.
 //!
 //! Every call blocks, and every request has a time limit. A key is a `/`-separated path below the root.
 
+pub mod data_path;
 mod folder;
 mod http;
 mod remote;

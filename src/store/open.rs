@@ -8,6 +8,7 @@ use crate::host::Connection;
 use crate::lake::books::{self, Settings, WritePath};
 use crate::lake::{Attach, Catalog, Lake, Schema, Twin, retry_conflicts};
 use crate::pg::{self, Session};
+use crate::storage::data_path::check_scheme;
 use crate::time::WAIT_LIMIT;
 use crate::wal::{Guard, Lock, Locks, Log, PostgresLog, SqliteLog, short_id};
 use parking_lot::Mutex;
@@ -88,6 +89,9 @@ impl Store {
         if !self.read_only {
             // Storage may be down while the log takes writes. The worker tries again, and reports.
             let _ = self.put_back_lost_files(connection);
+            // Again, for the books and the log.
+            self.postgres()
+                .map_or(Ok(()), |postgres| self.lake.prepare_for_publications(connection, postgres, self.created))?;
         }
         let control = self.log.control()?;
         let watermark = self.position(connection)?.watermark;
@@ -186,8 +190,20 @@ impl<'a> Opening<'a> {
             self.postgres.as_ref().map_or(Ok(()), |postgres| check_same_database(self.connection, postgres, lake));
         let twin = checked.and_then(|()| Twin::attach(self.connection, lake));
         let twin = twin.inspect_err(|_| undo(None))?;
-        let settings = self.open_books(lake, &twin, created).inspect_err(|_| undo(Some(&twin)))?;
-        Ok((twin, settings))
+        let settings = self.prepare(lake, created).and_then(|()| self.open_books(lake, &twin, created));
+        settings.inspect_err(|_| undo(Some(&twin))).map(|settings| (twin, settings))
+    }
+
+    /// Before anything is written to the lake.
+    fn prepare(&self, lake: &Lake, created: bool) -> Result<()> {
+        self.postgres.as_ref().map_or(Ok(()), |postgres| lake.keep_backslashes(self.connection, postgres))?;
+        if self.read_only || lake.is_working_catalog() {
+            return Ok(());
+        }
+        check_scheme(&lake.data_path)?;
+        self.postgres
+            .as_ref()
+            .map_or(Ok(()), |postgres| lake.prepare_for_publications(self.connection, postgres, created))
     }
 
     fn open_books(&mut self, lake: &Lake, twin: &Twin, created: bool) -> Result<Settings> {

@@ -50,7 +50,7 @@ impl Default for Tuning {
 }
 
 impl OpenOptions {
-    /// The names of the options that differ. Two spellings of one catalog do not.
+    /// The names of the options that differ. Two spellings of one catalog do not, and `s3` may.
     pub fn differences(&self, other: &Self) -> Vec<&'static str> {
         let catalog = |options: &Self| options.catalog.as_deref().map(|text| Catalog::parse(text).ok());
         let (ours, theirs) = (self.tuning, other.tuning);
@@ -59,7 +59,6 @@ impl OpenOptions {
             ("data_path", self.data_path == other.data_path),
             ("namespace", self.namespace == other.namespace),
             ("inlining_row_limit", self.inlining_row_limit == other.inlining_row_limit),
-            ("s3", self.s3 == other.s3),
             ("wal", self.wal == other.wal),
             ("encrypted", self.encrypted == other.encrypted),
             ("read_only", self.read_only == other.read_only),

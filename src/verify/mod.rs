@@ -8,7 +8,7 @@ mod values;
 pub use repair::repair;
 
 use crate::data::{Row, Table};
-use crate::error::{Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::host::Connection;
 use crate::lake::{Schema, StoredFile, WrongStatistics, books};
 use crate::storage::Access;
@@ -26,6 +26,8 @@ enum Subject {
     File(StoredFile),
     DoubleDeletes(StoredFile),
     Entry(u64),
+    /// The lake could not be looked at.
+    Unchecked,
     /// With the table's id.
     Statistics(i64, WrongStatistics),
     /// A file of the table with this id has rows of another bucket.
@@ -36,9 +38,30 @@ enum Subject {
 
 /// Looks at the newest snapshot and at every entry that the log still has.
 pub fn verify(store: &Store, connection: &Connection, access: &Access) -> Result<Vec<Problem>> {
+    check_all(store, connection, access).or_else(|cause| {
+        // A damaged entry stops flushes and live reads, so its remedy must not wait for the files.
+        let mut problems = check_log(store)?;
+        if problems.is_empty() {
+            return Err(cause);
+        }
+        let (object, detail) = (store.lake.data_path.clone(), cause.redacted());
+        problems.push(Problem { kind: "unchecked_files", object, detail, subject: Subject::Unchecked });
+        Ok(problems)
+    })
+}
+
+fn check_log(store: &Store) -> Result<Vec<Problem>> {
+    let problem = |(lsn, cause): (u64, Error)| {
+        let (object, detail) = (format!("LSN {lsn}"), cause.message.replace(": see lakefront_verify", ""));
+        Problem { kind: "damaged_wal_entry", object, detail, subject: Subject::Entry(lsn) }
+    };
+    Ok(store.log.damaged_entries()?.into_iter().map(problem).collect())
+}
+
+fn check_all(store: &Store, connection: &Connection, access: &Access) -> Result<Vec<Problem>> {
     let (lake, schema) = (&store.lake, store.schema(connection)?);
     let files = lake.live_files(connection, &schema)?;
-    let mut faults = files::check(&lake.data_path, &files, access)?;
+    let mut faults = files::check(connection, &lake.data_path, &files, access)?;
     if !faults.is_empty() {
         // Maintenance may have replaced a file meanwhile, and removed it.
         let still = lake.live_files(connection, &schema)?;
@@ -54,10 +77,7 @@ pub fn verify(store: &Store, connection: &Connection, access: &Access) -> Result
             subject: Subject::File((*file).clone()),
         })
         .collect();
-    for (lsn, cause) in store.log.damaged_entries()? {
-        let (object, detail) = (format!("LSN {lsn}"), cause.message.replace(": see lakefront_verify", ""));
-        problems.push(Problem { kind: "damaged_wal_entry", object, detail, subject: Subject::Entry(lsn) });
-    }
+    problems.extend(check_log(store)?);
     problems.extend(check_watermark(store, connection, &schema)?);
     let inlined = lake.tables_with_inlined_deletes(connection, &schema)?;
     problems.extend(stray_deletes(&lake.stray_deletes(connection, &inlined)?, &schema)?);

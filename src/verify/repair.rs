@@ -18,7 +18,8 @@ pub fn repair(store: &Store, connection: &Connection, access: &Access, dry_run: 
         store.check_writable()?;
     }
     let problems = verify(store, connection, access)?;
-    let spared = match dry_run {
+    let is_checked = !problems.iter().any(|problem| matches!(problem.subject, Subject::Unchecked));
+    let spared = match dry_run || !is_checked {
         true => store.log.spares()?.into_iter().map(|kept| kept.path).collect(),
         false => store.put_back_lost_files(connection)?,
     };
@@ -59,12 +60,28 @@ pub fn repair(store: &Store, connection: &Connection, access: &Access, dry_run: 
         Subject::Misplaced(table_id) => values::refile(store, connection, *table_id, &problem.object, dry_run)
             .map(|()| "write the file's rows anew, each under its own bucket".to_owned())
             .map_err(|cause| cause.redacted()),
+        Subject::Unchecked => Err("make the files reachable, and repeat the repair".to_owned()),
+        Subject::Entry(lsn) if !is_checked => {
+            give_up(store, connection, *lsn, dry_run).unwrap_or_else(|cause| Err(cause.redacted()))
+        }
         Subject::Entry(_) if !may_trim => Err("mend the files first: this would trim the WAL".to_owned()),
         Subject::Entry(lsn) => discard(store, connection, *lsn, dry_run).map_err(|cause: Error| cause.redacted()),
         Subject::Beyond(advice) => Err((*advice).to_owned()),
     };
     let outcomes: Vec<_> = problems.iter().map(mend).collect();
     Ok(problems.into_iter().zip(outcomes).collect())
+}
+
+/// As [`discard`], but the WAL stays whole: files that were not seen may have to be written anew from it.
+fn give_up(store: &Store, connection: &Connection, lsn: u64, dry_run: bool) -> Result<Result<String, String>> {
+    const LATER: &str = "repeat the repair once the files can be reached, to trim the WAL";
+    if store.position(connection)?.watermark >= lsn {
+        return Ok(Err(format!("it holds up no flush: {LATER}")));
+    }
+    if !dry_run {
+        flush::bury(store, connection, lsn)?;
+    }
+    Ok(Ok(format!("give the entry up as a dead letter. Its rows are lost: write them again, and {LATER}")))
 }
 
 /// Trimming the entry makes a feed that had yet to read it fail, and a replica rebuild.

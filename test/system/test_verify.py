@@ -239,8 +239,9 @@ def test_on_s3(lake, s3):
     rows(db, "CREATE TABLE lake.p (city VARCHAR, n INTEGER); ALTER TABLE lake.p SET PARTITIONED BY (city)")
     rows(db, "CALL lakefront_insert('lake', 'p', {city: 'São/Paulo 1%', n: 1})")
     expected = fill(db)
-    with pytest.raises(duckdb.Error, match="s3"):
-        problems(db)
+    assert problems(db) == []
+    with pytest.raises(duckdb.Error, match="403"):
+        rows(db, f"FROM lakefront_verify('lake', s3 => {literal(s3.option(secret='wrong-key'))})")
     file = value(db, "SELECT max(data_file) FROM ducklake_list_files('lake', 't')")
     s3.files().delete_file(file.removeprefix("s3://"))
     arguments = f"'lake', s3 => {literal(s3.option())}"

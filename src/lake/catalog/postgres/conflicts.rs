@@ -1,0 +1,44 @@
+//! Which of the errors that DuckLake passes on from Postgres are worth another try. They lack their SQLSTATE, and
+//! `lc_messages` may have translated them, so only names and SQL keywords in them can be relied on.
+
+use super::publications::ADVICE;
+use crate::data::Value;
+use crate::error::{Error, Kind, error};
+use crate::host::Connection;
+use crate::lake::{Catalog, Lake};
+
+/// The constraints that fail when a rival has taken the same id, or has made the same table.
+pub const RIVALS_KEYS: [&str; 7] = [
+    "ducklake_snapshot_pkey",
+    "ducklake_snapshot_changes_pkey",
+    "ducklake_data_file_pkey",
+    "ducklake_delete_file_pkey",
+    "ducklake_schema_pkey",
+    "pg_type_typname_nsp_index",
+    "pg_class_relname_nsp_index",
+];
+
+impl Lake {
+    /// For the error of a transaction that is known to be rolled back. Makes it a conflict if it may not come again.
+    pub(in crate::lake) fn judge_refusal(&self, connection: &Connection, cause: Error) -> Error {
+        let is_from_postgres =
+            matches!(self.catalog, Catalog::Postgres(_)) && cause.message.contains("Failed to execute");
+        if !is_from_postgres || cause.kind == Kind::Conflict {
+            return cause;
+        }
+        if cause.message.contains("REPLICA IDENTITY") {
+            return match self.identify_published(connection) {
+                Ok(false) => error!(Unavailable, "{ADVICE} ({cause})"),
+                Ok(true) | Err(_) => Error { kind: Kind::Conflict, ..cause },
+            };
+        }
+        // A deadlock and a failure to serialise name nothing. In another language they look like any other error, and
+        // it is better to repeat one that lasts, up to the usual limit, than to give up on these.
+        if self.translates(connection) { Error { kind: Kind::Conflict, ..cause } } else { cause }
+    }
+
+    fn translates(&self, connection: &Connection) -> bool {
+        let query = "SELECT pg_describe_object(tableoid, oid, 0) FROM pg_language WHERE lanname = 'sql'";
+        self.native_value(connection, query).is_ok_and(|words| words != Value::from("language sql"))
+    }
+}
