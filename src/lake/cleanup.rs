@@ -139,7 +139,7 @@ impl Lake {
     /// no use afterwards.
     pub fn schedule_all_files(&self, connection: &Connection, also: &str) -> Result<()> {
         let statements = format!(
-            "INSERT INTO {{ducklake_files_scheduled_for_deletion}}
+            "INSERT INTO {{ducklake_files_scheduled_for_deletion}} (data_file_id, path, path_is_relative, schedule_start)
              SELECT id, full_path, false, now() FROM ({}) AS named WHERE full_path IS NOT NULL
              UNION ALL SELECT {NEVER}, {}, true, now();
              DELETE FROM {{ducklake_data_file}}; DELETE FROM {{ducklake_delete_file}}",

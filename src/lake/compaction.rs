@@ -111,6 +111,17 @@ pub fn unrivalled<T>(connection: &Connection, commit: impl FnOnce() -> Result<T>
     connection.with_setting("ducklake_max_retry_count", "0", commit)
 }
 
+/// Whether a merge would meet a partition whose files are not all in one folder of the table's, as after
+/// `ducklake_add_data_files`. DuckLake takes the new file's folder from the first, and raises an internal error if they differ.
+pub fn merge_mixes_folders(table_folder: &str, files: &[&DataFile]) -> bool {
+    let mut folders = std::collections::HashMap::new();
+    files.iter().filter(|file| !file.partition.is_empty()).any(|file| {
+        let folder = file.path.trim_end_matches(|letter| letter != '/' && letter != '\\');
+        let first = folders.insert((&file.partition, file.layout), folder);
+        first.is_some_and(|first| first != folder || !folder.starts_with(table_folder))
+    })
+}
+
 /// Whether a merge could give rows new ids. It numbers them afresh if the catalog shows its files as one run of ids,
 /// although the rows in a file that an `UPDATE` wrote have ids of their own.
 pub fn merge_renumbers(connection: &Connection, attachment: &str, table: &Table, files: &[&DataFile]) -> Result<bool> {

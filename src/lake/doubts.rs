@@ -119,6 +119,13 @@ impl Lake {
         Ok(doubts)
     }
 
+    /// Whether the last look at a table has left something to mend. It asks the catalog nothing.
+    pub fn is_known_to_need_mending(&self, table_id: i64) -> bool {
+        let known = self.known_doubts.0.lock();
+        let newest = known.get(&table_id).and_then(|known| known.values().next_back());
+        newest.is_some_and(|(_, doubts)| !doubts.unproven.is_empty() || !doubts.outdated.is_empty())
+    }
+
     /// Widens the bounds that may be wrong, or are about to be. Returns whether there were any.
     pub fn mend_statistics(
         &self,
@@ -178,7 +185,12 @@ impl Lake {
         }
         if !changes.is_empty() {
             let conditions: Vec<_> = changes.iter().map(|(_, condition)| condition.as_str()).collect();
-            doubts.outdated = self.files_where(connection, schema, table, snapshot, &conditions.join(" OR "))?;
+            let has_rows = format!(
+                "record_count > (SELECT coalesce(max(delete_count), 0) FROM {{ducklake_delete_file}} AS deletes
+                     WHERE deletes.data_file_id = data.data_file_id AND coalesce(partial_max, begin_snapshot) <= {snapshot})"
+            );
+            let condition = format!("({}) AND {has_rows}", conditions.join(" OR "));
+            doubts.outdated = self.files_where(connection, schema, table, snapshot, &condition)?;
         }
         // Plain SQL can put such a column's rows under the wrong bucket at any time, and leaves no trace of it.
         let positions = buckets.iter().map(|bucket| bucket.position);

@@ -115,6 +115,7 @@ impl Lake {
     }
 
     pub fn remove_double_deletes(&self, connection: &Connection, file: &StoredFile) -> Result<()> {
+        self.check_layout(connection, &format!("DELETE FROM {{ducklake_inlined_delete_{}}}", file.table.id))?;
         connection.execute(&format!("DELETE {}", self.doubles(file)))
     }
 
@@ -138,21 +139,22 @@ impl Lake {
         let found = format!("SELECT max(snapshot_id) FROM {changes} WHERE commit_message = {message}");
         let end =
             connection.value::<Option<i64>>(&found)?.ok_or_else(|| error!(Conflict, "its snapshot has expired"))?;
-        let retire = |table: &str, filter: &str| {
-            format!(
-                "UPDATE {} SET end_snapshot = {end} WHERE end_snapshot IS NULL AND begin_snapshot <= {last} {filter};",
-                self.metadata(table)
-            )
+        let retire = |table: &str, (begins, ends): (&str, &str), filter: &str| {
+            format!("UPDATE {{{table}}} SET {ends} = {end} WHERE {ends} IS NULL AND {begins} <= {last} {filter};")
         };
         let of_table = format!("AND table_id = {table_id}");
-        let mut script = retire("ducklake_data_file", &of_table) + &retire("ducklake_delete_file", &of_table);
-        let inlined = self.metadata("ducklake_inlined_data_tables");
-        for row in connection.rows(&format!("SELECT table_name FROM {inlined} WHERE table_id = {table_id}"))? {
-            script += &retire(&row.get::<String>(0)?, "");
+        let files = ["ducklake_data_file", "ducklake_delete_file"];
+        let mut script = files.map(|table| retire(table, ("begin_snapshot", "end_snapshot"), &of_table)).concat();
+        let stores = format!("SELECT table_name FROM {{ducklake_inlined_data_tables}} WHERE table_id = {table_id}");
+        for row in self.catalog_rows(connection, &stores)? {
+            let store: String = row.get(0)?;
+            let own = self.own_columns(connection, &store)?;
+            script += &retire(&store, (&own.begin, &own.end), "");
         }
         script += &format!(
-            "UPDATE {changes} SET changes_made = changes_made || ',deleted_from_table:{table_id}' WHERE snapshot_id = {end}"
+            "UPDATE {{ducklake_snapshot_changes}} SET changes_made = changes_made || ',deleted_from_table:{table_id}'
+             WHERE snapshot_id = {end}"
         );
-        connection.transaction(|| connection.execute(&script))
+        self.change_catalog(connection, &script)
     }
 }

@@ -15,6 +15,7 @@ pub mod compaction;
 mod doubts;
 mod expiry;
 mod files;
+mod format;
 pub mod frozen;
 mod history;
 mod inlined;
@@ -77,7 +78,13 @@ pub struct Lake {
 }
 
 impl Lake {
+    /// Refuses a lake of a format that lakefront does not know.
     pub fn find(connection: &Connection, name: &str) -> Result<Self> {
+        let lake = Self::find_of_any_format(connection, name)?;
+        lake.check_format(connection).map(|()| lake)
+    }
+
+    fn find_of_any_format(connection: &Connection, name: &str) -> Result<Self> {
         let found = connection.rows(&format!(
             "SELECT database_name, type, path, readonly, map_keys(options), map_values(options), database_oid
              FROM duckdb_databases() WHERE lower(database_name) = lower({})",

@@ -41,7 +41,16 @@ impl Schema {
         let mut loaded = Self { version: snapshot.schema_version, lake_id, tables, books, ids, folders, schemas };
 
         let mut schemas = HashMap::new();
-        for row in current("schema_id, schema_name, path, path_is_relative, schema_uuid::VARCHAR", "ducklake_schema")? {
+        let can_nest = lake.columns_of(connection, "ducklake_schema")?.iter().any(|name| name == "parent_schema_id");
+        let wanted = format!(
+            "schema_id, schema_name, path, path_is_relative, schema_uuid::VARCHAR, {}",
+            if can_nest { "parent_schema_id IS NOT NULL" } else { "false" }
+        );
+        for row in current(&wanted, "ducklake_schema")? {
+            // A schema inside another is left to plain SQL. By its own name alone, it could pass for one at the top.
+            if row.get(5)? {
+                continue;
+            }
             let name: String = row.get(1)?;
             if name == books::SCHEMA {
                 loaded.lake_id = row.get(4)?;

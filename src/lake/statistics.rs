@@ -148,10 +148,11 @@ impl Lake {
         first: &str,
     ) -> Result<()> {
         let (id, newest) = (table.id, "FROM {ducklake_snapshot} ORDER BY snapshot_id DESC LIMIT 1");
+        let inexact = self.inexact_sql(connection)?;
         let widen = |leaf: &Leaf| {
             let (least, greatest) = widest(&leaf.field.ty).filter(|_| leaf_ids.contains(&leaf.field.id))?;
             Some(format!(
-                "UPDATE {{ducklake_table_column_stats}} SET min_value = '{least}', max_value = {}
+                "UPDATE {{ducklake_table_column_stats}} SET min_value = '{least}', max_value = {}{inexact}
                  WHERE table_id = {id} AND column_id = {} AND {schema_version} = (SELECT schema_version {newest});",
                 greatest.map_or("NULL".into(), |greatest| sql::literal(&greatest)),
                 leaf.field.id

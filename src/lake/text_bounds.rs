@@ -2,7 +2,8 @@
 //!
 //! A file has no bounds for a column if they hold NUL, or begin with 256 bytes that are not ASCII. DuckLake then forgets
 //! the table's, takes that for a column of NULLs, and adopts those of the next file: earlier rows are no longer found.
-//! The empty text is a true lower bound that keeps the upper one unknown.
+//! The empty text is a true lower bound that keeps the upper one unknown. As that may be needed after every commit, it
+//! is set here without the snapshot that `statistics` makes.
 
 use super::Lake;
 use crate::data::{Field, Table, Type};
@@ -47,7 +48,8 @@ impl Lake {
         if !lost.is_empty() {
             let columns: Vec<_> =
                 lost.iter().map(|(table, column)| format!("table_id = {table} AND column_id = {column}")).collect();
-            let update = format!("UPDATE {stats} SET min_value = '', max_value = NULL WHERE {}", columns.join(" OR "));
+            let (inexact, columns) = (self.inexact_sql(connection)?, columns.join(" OR "));
+            let update = format!("UPDATE {stats} SET min_value = '', max_value = NULL{inexact} WHERE {columns}");
             self.change_catalog(connection, &update)?;
         }
         Ok(lost)

@@ -3,11 +3,12 @@
 use super::plan::{BATCH_BYTES, CROWD, MANY_DELETED, Policy, SMALL_BYTES, Zeal, is_dead};
 use super::{Done, Run};
 use crate::data::Table;
-use crate::error::{Context, Kind, Result};
+use crate::error::{Context, Error, Kind, Result};
 use crate::lake::compaction::{self, Merge};
-use crate::lake::{DataFile, Lake};
+use crate::lake::{DataFile, Lake, is_unknown};
 use crate::store::{Commit, Position};
 use crate::wal::{Guard, Lock};
+use std::cell::Cell;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -24,6 +25,8 @@ struct Compaction<'a> {
     table_id: i64,
     policy: Policy,
     target_bytes: u64,
+    /// Set once DuckLake's merge has failed on the table.
+    merge_fails: Cell<bool>,
 }
 
 /// A table's files at one snapshot, under the commit lock unless nothing will be changed.
@@ -35,16 +38,18 @@ struct Survey {
 }
 
 pub(super) fn merge_step(run: &Run) -> Result<Done> {
-    each_table(run, if run.options.is_thorough { Zeal::Thorough } else { Zeal::Tiered }, &[Compaction::merge])
+    let zeal = if run.options.is_thorough { Zeal::Thorough } else { Zeal::Tiered };
+    Ok(each_table(run, zeal, false, &[Compaction::merge])?.0)
 }
 
 pub(super) fn rewrite_step(run: &Run) -> Result<Done> {
-    each_table(run, Zeal::Tiered, &[Compaction::rewrite_wasteful])
+    Ok(each_table(run, Zeal::Tiered, true, &[Compaction::rewrite_wasteful])?.0)
 }
 
-/// Compacts only what has begun to slow reads.
+/// Compacts only what has begun to slow reads, and mends what a read or a write has found. Nobody sees its notes, so once
+/// every table has had its turn, it gives the first failure.
 pub fn compact_crowded(run: &Run) -> Result<()> {
-    each_table(run, Zeal::Crowded, &[Compaction::merge, Compaction::rewrite_wasteful]).map(drop)
+    each_table(run, Zeal::Crowded, true, &[Compaction::merge, Compaction::rewrite_wasteful])?.1.map_or(Ok(()), Err)
 }
 
 /// The size below which a table's files count as small, and the size that merges aim for.
@@ -54,8 +59,10 @@ pub(super) fn sizes(lake: &Lake, connection: &crate::host::Connection, table_id:
     Ok((SMALL_BYTES.min(target / 2), target))
 }
 
-/// A table that fails does not keep the others from their turn.
-fn each_table<'a>(run: &'a Run<'a>, zeal: Zeal, rounds: &[Round<'a>]) -> Result<Done> {
+/// A round that fails keeps no other from its turn, and gets a note. Also returns the first such failure.
+///
+/// With `mends`, it first sees to what stock's filters would get wrong in a table.
+fn each_table<'a>(run: &'a Run<'a>, zeal: Zeal, mends: bool, rounds: &[Round<'a>]) -> Result<(Done, Option<Error>)> {
     let Run { store, connection, .. } = *run;
     if !run.options.dry_run && !store.lake.unfinished_merges(connection)?.is_empty() {
         let _lock = store.locks.wait_for(Lock::Commit)?;
@@ -63,9 +70,18 @@ fn each_table<'a>(run: &'a Run<'a>, zeal: Zeal, rounds: &[Round<'a>]) -> Result<
     }
     let totals = store.lake.file_totals(connection, SMALL_BYTES)?;
     let (files, deleted) = if zeal == Zeal::Crowded { (CROWD as u64, MANY_DELETED) } else { (2, 1) };
-    let (mut done, mut outcome) = (Done::default(), Ok(()));
+    let (mut done, mut failure) = (Done::default(), None);
     for table in store.schema(connection)?.tables.values() {
-        if !totals.get(&table.id).is_some_and(|totals| totals.small_count >= files || totals.most_deleted >= deleted) {
+        let mut wanted = Vec::new();
+        if mends && (zeal != Zeal::Crowded || store.lake.is_known_to_need_mending(table.id)) {
+            let has_outdated = mend_statistics(run, table.id);
+            wanted.extend(matches!(has_outdated, Ok(true)).then_some(Compaction::rewrite_outdated as Round));
+            failure = failure.or(done.note_failure(table, has_outdated.map(drop))?);
+        }
+        if totals.get(&table.id).is_some_and(|totals| totals.small_count >= files || totals.most_deleted >= deleted) {
+            wanted.extend(rounds);
+        }
+        if wanted.is_empty() {
             continue;
         }
         if !store.lake.may_compact(connection, table.id)? {
@@ -73,22 +89,54 @@ fn each_table<'a>(run: &'a Run<'a>, zeal: Zeal, rounds: &[Round<'a>]) -> Result<
             continue;
         }
         let (small_bytes, target_bytes) = sizes(&store.lake, connection, table.id)?;
-        for round in rounds {
+        for round in wanted {
             let policy = Policy { zeal, small_bytes, batch_bytes: BATCH_BYTES };
-            let compaction = Compaction { run, table_id: table.id, policy, target_bytes };
-            match compaction.repeat(*round, table, &mut done).context(|| format!("table {table}")) {
-                Err(cause) if cause.kind == Kind::Closed => return Err(cause),
-                result => outcome = outcome.and(result),
-            }
+            let compaction =
+                Compaction { run, table_id: table.id, policy, target_bytes, merge_fails: Cell::new(false) };
+            let outcome =
+                compaction.repeat(round, table, totals.get(&table.id).map_or(0, |totals| totals.count), &mut done);
+            failure = failure.or(done.note_failure(table, outcome)?);
         }
     }
-    outcome.map(|()| done)
+    Ok((done, failure))
+}
+
+/// Returns whether the table has outdated files.
+fn mend_statistics(run: &Run, table_id: i64) -> Result<bool> {
+    let Run { store, connection, .. } = *run;
+    let Position { schema, snapshot, .. } = store.position(connection)?;
+    let Some(table) = schema.tables.get(&table_id) else { return Ok(false) };
+    let has_outdated = !store.lake.doubts(connection, &schema, table, snapshot)?.outdated.is_empty();
+    if !run.options.dry_run && store.lake.is_known_to_need_mending(table_id) {
+        let _lock = store.locks.wait_for(Lock::Commit)?;
+        run.check_not_paused()?;
+        store.lake.mend_statistics(connection, &schema, table, snapshot)?;
+    }
+    Ok(has_outdated)
+}
+
+impl Done {
+    /// Makes a note of a table's failure, and returns that. Only what ends the whole run stays an error.
+    pub(super) fn note_failure(&mut self, table: &Table, outcome: Result<()>) -> Result<Option<Error>> {
+        match outcome {
+            Err(cause) if cause.kind != Kind::Closed => {
+                self.notes.push(format!("{table} failed: {}", first_line(&cause)));
+                Ok(Err::<(), _>(cause).context(|| format!("table {table}")).err())
+            }
+            outcome => outcome.map(|()| None),
+        }
+    }
+}
+
+/// An internal error goes on with a stack trace.
+pub(super) fn first_line(cause: &Error) -> String {
+    cause.redacted().lines().next().unwrap_or_default().to_owned()
 }
 
 impl<'a> Compaction<'a> {
-    fn repeat(mut self, round: Round<'a>, table: &Table, done: &mut Done) -> Result<()> {
+    fn repeat(mut self, round: Round<'a>, table: &Table, file_count: u64, done: &mut Done) -> Result<()> {
         // Writers may add files as fast as these are compacted.
-        let most_rounds = self.survey(false)?.map_or(0, |survey| survey.files.len()) + ATTEMPTS as usize;
+        let most_rounds = file_count as usize + ATTEMPTS as usize;
         let mut conflicts = 0;
         for _ in 0..most_rounds {
             match round(&self, done) {
@@ -153,15 +201,27 @@ impl<'a> Compaction<'a> {
         if let Some(largest) = batch.iter().map(|file| file.bytes).max() {
             let taken: Vec<_> = clean().filter(|file| file.bytes <= largest).collect();
             let Run { store, connection, .. } = *self.run;
-            if !store.lake.sorts_old_layouts(connection, self.table_id, &taken)?
+            if !self.merge_fails.get()
+                && !compaction::merge_mixes_folders(survey.position.schema.folder(&survey.table), &taken)
+                && !store.lake.sorts_old_layouts(connection, self.table_id, &taken)?
                 && !compaction::merge_renumbers(connection, &store.twin.name, &survey.table, &taken)?
             {
                 let partitions: std::collections::HashSet<_> = batch.iter().map(|file| &file.partition).collect();
                 let total: u64 = batch.iter().map(|file| file.bytes).sum();
                 let target_bytes = self.target_bytes.min(total).max(largest + 1);
                 let merge = Merge { below_bytes: largest + 1, target_bytes, most_outputs: partitions.len() as u64 };
-                if self.commit_merge(&survey, merge, done)? {
-                    return Ok(true);
+                match self.commit_merge(&survey, merge, done) {
+                    Ok(false) => {}
+                    Err(cause) if matches!(cause.kind, Kind::Conflict | Kind::Closed) || is_unknown(&cause) => {
+                        return Err(cause);
+                    }
+                    Err(cause) => {
+                        done.notes.push(format!("DuckLake cannot merge {}: {}", survey.table, first_line(&cause)));
+                        // The next round rewrites the files instead.
+                        self.merge_fails.set(true);
+                        return Ok(true);
+                    }
+                    merged => return merged,
                 }
             }
         }
@@ -183,6 +243,19 @@ impl<'a> Compaction<'a> {
         let left: std::collections::HashSet<_> = left.iter().map(|file| &file.path).collect();
         count(done, survey.files.iter().filter(|file| merged > 0 && !left.contains(&file.path)));
         Ok(merged > 0)
+    }
+
+    /// Writes files anew that are from before a change of buckets or types.
+    fn rewrite_outdated(&self, done: &mut Done) -> Result<bool> {
+        let Run { store, connection, options, .. } = *self.run;
+        let Some(survey) = self.survey(!options.dry_run)? else { return Ok(false) };
+        let doubts = store.doubts(connection, &survey.position, &survey.table)?;
+        if options.dry_run {
+            count(done, doubts.outdated.iter());
+            return Ok(false);
+        }
+        let each: Vec<_> = doubts.outdated.iter().map(|file| vec![file]).collect();
+        self.rewrite(survey, &self.policy.batch(&each, 1), done)
     }
 
     fn rewrite_wasteful(&self, done: &mut Done) -> Result<bool> {

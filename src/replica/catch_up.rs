@@ -83,21 +83,24 @@ impl CatchUp<'_> {
         }
         for table in self.tables.values() {
             self.replica.check_running()?;
-            let source = table.at_snapshot(&self.store.twin.name, new.snapshot.id);
+            let source = || -> Result<String> {
+                let doubts = self.store.doubts(self.connection, &self.pin.position, table)?;
+                Ok(doubts.source(table, &self.store.twin.name, new.snapshot.id))
+            };
             let changed = match old.zip(plan.kept.get(&table.id)) {
                 Some((_, writers)) if writers.is_empty() => continue,
                 Some((old, writers)) => self.gather(old, table, writers).and_then(|delta| {
                     // Where entries met the same keys, the changes do not start from the rows that the replica has.
                     if table.is_keyed() && old.watermark < self.pin.end {
                         applied.insert(table.id, watermark);
-                        delta.fetch_keys(&source)
+                        delta.fetch_keys(&source()?)
                     } else {
                         delta.replay()
                     }
                 }),
                 None => {
                     applied.insert(table.id, watermark);
-                    tables::copy(self.connection, self.database, table, &source)
+                    tables::copy(self.connection, self.database, table, &source()?)
                 }
             };
             row_count += changed.context(|| format!("table {table}"))?;

@@ -73,7 +73,7 @@ impl<'a> Attached<'a> {
         if found != known {
             bail!(
                 Invalid,
-                "the catalog has DuckLake format {found}, and this DuckDB writes {known}: use one that writes {found}"
+                "the catalog has DuckLake format {found}, and a version must have {known}: check out or commit one that has"
             );
         }
         Ok(())
@@ -127,7 +127,7 @@ impl Drop for Attached<'_> {
     }
 }
 
-/// An empty catalog, made by DuckLake itself so that its tables are those of the installed version.
+/// An empty catalog of format 1.0, made by DuckLake itself.
 struct Blank<'a> {
     // Declared first: detaching the lake detaches its catalog.
     _lake: Attached<'a>,
@@ -139,7 +139,10 @@ impl<'a> Blank<'a> {
         connection.load_extension("ducklake")?;
         let name = format!("__lakefront_{}", uuid::Uuid::new_v4().simple());
         let options = format!("DATA_PATH 'unused/', METADATA_CATALOG '{name}', HIDDEN true, META_HIDDEN true");
-        let lake = Attached::new(connection, &format!("ducklake:{path}"), &options)?;
+        let lake = super::format::creating(|format| {
+            let options = sql::list(format.into_iter().chain([options.as_str()]).map(String::from));
+            Attached::new(connection, &format!("ducklake:{path}"), &options)
+        })?;
         Ok(Self { _lake: lake, catalog: Attached { connection, name } })
     }
 }
