@@ -25,8 +25,9 @@ impl Lake {
         connection.value(&format!("FROM {}", self.catalog_table(query)))
     }
 
-    /// Runs statements as one transaction, which makes no snapshot.
+    /// Runs statements as one transaction, unless the catalog is not laid out as they assume.
     pub(super) fn change_catalog(&self, connection: &Connection, statements: &str) -> Result<()> {
+        self.check_layout(connection, statements)?;
         let statements = match self.catalog {
             Catalog::Postgres(_) => format!("CALL {}", self.in_postgres("postgres_execute", statements)),
             _ => self.expand(statements),

@@ -111,7 +111,7 @@ impl Lake {
     pub fn all(connection: &Connection) -> Result<Vec<Self>> {
         let query = "SELECT database_name FROM duckdb_databases() WHERE type = 'ducklake'
                      AND NOT starts_with(database_name, '__lakefront_')";
-        connection.rows(query)?.iter().map(|row| Self::find(connection, &row.get::<String>(0)?)).collect()
+        connection.rows(query)?.iter().map(|row| Self::find_of_any_format(connection, &row.get::<String>(0)?)).collect()
     }
 
     /// Whether both are attachments of one catalog, as far as their spelling shows.
