@@ -14,9 +14,9 @@
 //! | `pending` | Entries against the present schema, folded by key. |
 //! | `store`, `fit` | A lake with its log and locks; casts, and what the lake cannot hold. |
 //! | `lake`, `wal` | A stock DuckLake; the log in Postgres or SQLite. |
-//! | `storage` | Files in a folder, on S3 or behind a URL. |
+//! | `storage` | Files in a folder, on S3 or behind a URL; a data path, through DuckDB. |
 //! | `pg`, `s3`, `fault` | A Postgres client; S3 options; fail points. |
-//! | `host` | DuckDB's C API, made safe. |
+//! | `host` | DuckDB's C API and libpq's, made safe. |
 //! | `data`, `disk`, `error`, `sql`, `time` | Types and columns, files, errors, quoting, waiting. |
 
 mod data;
