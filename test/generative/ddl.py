@@ -180,10 +180,9 @@ class Retype(Step):
         world.model.alter(table, f"ALTER {column.id} TYPE {self.new}")
         if column.id in table.key and self.new.name == "DOUBLE" and self.old.name == "BIGINT":
             # Keys that differ only in their last digits would become one.
-            for schema in ("stored", "written"):
-                need(not world.model.rows(f"FROM {schema}.{table.id} WHERE abs({column.id}) >= {2**53}"))
+            need(not world.model.has_ever(table, f"abs({column.id}) >= {2**53}"))
         alter(world, table, f"ALTER {column.sql} TYPE {self.new}")
-        column.type = self.new
+        column.type, table.is_widened = self.new, True
 
 
 def changes(chance, world, old):
@@ -223,11 +222,9 @@ class Partition(Step):
             # As `writes.names_a_folder`, for the rows that are there.
             unfit = f"length({column.id}::VARCHAR) >= 100"
             unfit += f" OR contains({column.id}::VARCHAR, '\\')" if column.type.name == "BLOB" else ""
-            need(
-                not any(world.model.rows(f"FROM {schema}.{table.id} WHERE {unfit}") for schema in ("stored", "written"))
-            )
+            need(not world.model.has_ever(table, unfit))
         alter(world, table, f"SET PARTITIONED BY ({by})" if by else "RESET PARTITIONED BY")
-        table.partition = self.by
+        table.partition, table.has_old_files = self.by, table.id in world.model.was_stored
 
     def simpler(self):
         return self.with_fewer("by")

@@ -41,9 +41,11 @@ def as_text(query):
 class Model:
     def __init__(self, db):
         self.db = db
-        self.parts = defaultdict(list)
-        self.pending = defaultdict(list)
+        self.parts = defaultdict(tuple)
+        self.pending = defaultdict(tuple)
         self.alterations = Counter()
+        self.was_stored = set()
+        """The tables that have ever had a row in the lake."""
         for schema in SCHEMAS:
             db.execute(f"DROP SCHEMA IF EXISTS {schema} CASCADE; CREATE SCHEMA {schema}")
 
@@ -80,23 +82,29 @@ class Model:
         groups = f"SELECT 1 FROM {schema}.{table.id} GROUP BY {', '.join(cells)} HAVING count(*) > 1"
         return bool(self.rows(groups))
 
+    def has_ever(self, table, condition):
+        """Whether a row that is stored, or that a write function was given, meets the condition."""
+        return any(self.rows(f"FROM {schema}.{table.id} WHERE {condition}") for schema in ("stored", "written"))
+
     def write(self, table, op, named, values):
         """`values` has a row of SQL for each row, with every column."""
         part = Part(len(self.parts[table.id]), op, frozenset(named), table.key, len(values))
         numbered = ", ".join(f"({part.number}, {n}, {row})" for n, row in enumerate(values))
         self.rows(f"INSERT INTO written.{table.id} VALUES {numbered}")
-        self.parts[table.id].append(part)
-        self.pending[table.id].append(part)
+        self.parts[table.id] += (part,)
+        self.pending[table.id] += (part,)
         self._apply(table, part)
 
     def flush(self, tables):
         for table in tables:
             if self.pending.pop(table.id, None):
                 self.copy(table, "live", "stored")
+                self.was_stored.add(table.id)
 
     def rebase(self, table):
         """Plain SQL counts as earlier than whatever is pending."""
         self.copy(table, "stored", "live")
+        self.was_stored.add(table.id)
         for part in self.pending[table.id]:
             self._apply(table, part)
 

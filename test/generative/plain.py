@@ -21,7 +21,7 @@ class Insert(Step):
     def to_model(self, world):
         table = world.table(self.table)
         named = table.named(self.rows)
-        rows = [row for row in self.rows if not table.breaks_not_null(row) and fits(world, table, row)]
+        rows = [row for row in self.rows if not table.breaks_not_null(row) and fits(table, row)]
         need(rows and all(table.column(id) in named for id in table.key))
         if table.key:
             rows = self._with_new_keys(world, table, rows)
@@ -63,12 +63,12 @@ class Update(Step):
         table = world.table(self.table)
         column = table.column(self.column)
         need(column.id not in table.key and (self.value is not None or not column.not_null))
-        need(fits(world, table, {column.id: self.value}))
+        need(fits(table, {column.id: self.value}) and stock_faults.can_update(table))
         value = column.type.sql(self.value)
-        world.model.rows(f"SELECT {value}, {self.where.sql(table, in_model=True)} FROM stored.{table.id}")
-        cell = f"if({self.where.sql(table, in_model=True)}, {value}, {column.id}) AS {column.id}"
+        world.model.rows(f"SELECT {value}")
+        cell = f"if({self.where.sql(table, 'model')}, {value}, {column.id}) AS {column.id}"
         world.model.replace(table, "stored", f"SELECT * REPLACE ({cell}) FROM stored.{table.id}")
-        return f"UPDATE lake.{table.sql} SET {column.sql} = {value} WHERE {self.where.sql(table)}"
+        return f"UPDATE lake.{table.sql} SET {column.sql} = {value} WHERE {self.where.sql(table, 'lake')}"
 
 
 @dataclass(frozen=True)
@@ -82,12 +82,12 @@ class Delete(Step):
 
     def to_model(self, world):
         table = world.table(self.table)
-        in_model, in_lake = (self.where.sql(table, in_model=it) if self.where else "true" for it in (True, False))
+        in_model, in_lake = (self.where.sql(table, it) if self.where else "true" for it in ("model", "lake"))
         world.model.rows(f"DELETE FROM stored.{table.id} WHERE {in_model}")
         return f"DELETE FROM lake.{table.sql} WHERE {in_lake}"
 
 
-def fits(world, table, row):
+def fits(table, row):
     """Whether plain SQL can write the row, which lakefront does not check."""
     return all(names_a_folder(table.columns[id], row.get(id)) for how, id in table.partition if how == "{}")
 

@@ -30,9 +30,6 @@ class Query:
     @classmethod
     def draw(cls, chance, table):
         column, shape = table.some_column(chance), chance.choice(["rows"] * 6 + list(SHAPES))
-        if column.type.holds("INTERVAL"):
-            # Of values that compare equal, as 1 month and 30 days do, any may stand for the others.
-            shape = "rows"
         count = chance.choice([1, 1, 1, 2] if shape in ("rows", "count") else [0, 0, 1])
         return cls(table.id, shape, column.id, tuple(Condition.draw(chance, table) for _ in range(count)))
 
@@ -40,13 +37,13 @@ class Query:
         table = world.table(self.table)
         column = table.column(self.column) if "{c}" in SHAPES[self.shape] else None
 
-        def sql(name, in_model):
-            where = " AND ".join(condition.sql(table, in_model=in_model) for condition in self.where)
-            cell = column and (column.id if in_model else column.sql)
+        def sql(name, database):
+            where = " AND ".join(condition.sql(table, database) for condition in self.where)
+            cell = column and (column.id if database == "model" else column.sql)
             return SHAPES[self.shape].format(table=f"{name} WHERE {where}" if where else name, c=cell)
 
-        expected = world.model.texts(sql(f"{MODEL_SCHEMAS[source]}.{table.id}", True))
-        found = world.texts(sql(f"{source}.{table.sql}", False))
+        expected = world.model.texts(sql(f"{MODEL_SCHEMAS[source]}.{table.id}", "model"))
+        found = world.texts(sql(f"{source}.{table.sql}", source))
         is_whole = self.shape == "rows" and not self.where
         expect(source if is_whole else f"a query of {source}", found, expected, ordered=self.shape in ORDERED)
 

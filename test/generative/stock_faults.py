@@ -2,6 +2,7 @@
 
 SPELLED_AS_CAST = ("UUID", "DATE", "TIME", "TIMETZ", "BLOB", "INTERVAL", "FLOAT", "DOUBLE")
 SPELLED_AS_CAST += ("TIMESTAMP", "TIMESTAMPTZ", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS")
+HASHED_AS_TEXT = ("U", "HUGEINT", "INTERVAL", "DECIMAL(38")
 
 
 def can_write(setup, table):
@@ -12,3 +13,22 @@ def can_write(setup, table):
     return not any(
         column.type.name == "STRUCT" and column.type.holds(*SPELLED_AS_CAST) for column in table.columns.values()
     )
+
+
+def can_update(table):
+    """DuckLake's UPDATE takes the value that it hashes as text from the wrong row, or from beyond the last."""
+    types = [table.columns[id].type.name for how, id in table.partition if how.startswith("bucket")]
+    return not any(name.startswith(HASHED_AS_TEXT) for name in types)
+
+
+def can_filter(table):
+    """After a widening, DuckLake goes by cached statistics of the old type, and fails on any filter."""
+    return not table.is_widened
+
+
+def unprunable(table):
+    """The ids of the columns by which DuckLake skips the wrong files. Plain SQL hides them from it with TRY."""
+    # It reads a float's bounds back as other numbers, and asks Parquet's Bloom filter for a blob's text.
+    ids = {id for id, column in table.columns.items() if column.type.holds("FLOAT", "DOUBLE", "BLOB")}
+    # It looks for a value only in its bucket, even among files that were written before there were buckets.
+    return ids | {id for how, id in table.partition if how.startswith("bucket") and table.has_old_files}

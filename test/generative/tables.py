@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from generative import stock_faults
 from generative.values import Type
 
 KEEPS_SEEN = 60
@@ -46,6 +47,10 @@ class Table:
     partition: tuple[tuple[str, str], ...] = ()
     """Pairs of a transform, as in `year({})`, and a column's id."""
     order: tuple[tuple[str, str], ...] = ()
+    has_old_files: bool = False
+    """Whether it may have rows from before its present partitioning, which maintenance has not yet written anew."""
+    is_widened: bool = False
+    """Since the last maintenance."""
     seen: list[dict] = field(default_factory=list)
     """Rows that were drawn before. Keys and constants are taken from them, so that they hit something."""
 
@@ -122,9 +127,13 @@ class Condition:
             return cls(column.id, chance.choice(templates), (part.draw(chance), part.draw(chance)), name)
         return cls(column.id, chance.choice(templates), tuple(table.some_value(chance, column) for _ in range(2)))
 
-    def sql(self, table, *, in_model=False):
+    def sql(self, table, source):
+        """`source` is `model`, `lake` for plain SQL, or another database that has the table."""
         column = table.column(self.column)
-        cell, cell_type = column.id if in_model else column.sql, column.type
+        cell, cell_type = column.id if source == "model" else column.sql, column.type
+        if source == "lake":
+            need(stock_faults.can_filter(table))
+            cell = f"TRY({cell})" if column.id in stock_faults.unprunable(table) else cell
         if self.field:
             need(self.field in dict(cell_type.parts))
             cell, cell_type = f"({cell}).{self.field}", dict(cell_type.parts)[self.field]

@@ -26,6 +26,9 @@ class FlushInlined(Plain):
 
 class Verify(Plain):
     def run(self, world):
+        # What DDL has left wrong for stock readers is a problem until maintenance mends it.
+        if any(table.has_old_files or table.is_widened for table in world.tables.values()):
+            Maintain(keeps_history=True).run(world)
         expect("lakefront_verify", world.sql("FROM lakefront_verify('lake')"), [])
 
 
@@ -41,6 +44,8 @@ class Maintain(Step):
         options = "".join(f", {name} => '0 seconds'" for name in ("retention", "wal_retention", "grace"))
         world.sql(f"CALL lakefront_maintain('lake'{'' if self.keeps_history else options})")
         world.flushed()
+        for table in world.tables.values():
+            table.has_old_files = table.is_widened = False
         if not self.keeps_history:
             world.history_from = dict.fromkeys(world.tables, world.snapshot())
             for table in world.tables.values():

@@ -99,8 +99,9 @@ SCALARS = {
     "TIMESTAMP_S": timestamp(0, FAR, "TIMESTAMP"),
     "TIMESTAMP_MS": timestamp(3, FAR, "TIMESTAMP"),
     "TIMESTAMP_NS": timestamp(9, ENDLESS),
+    # No two compare equal, as 1 month and 30 days do: DuckDB's Parquet writer may store one for the other.
     "INTERVAL": Scalar(
-        ["1 month", "30 days", "720 hours"],
+        ["1 month", "31 days", "25 hours"],
         ["0 seconds", "1 millisecond", "100 years"],
         lambda chance: f"{chance.randrange(30)} months {chance.randrange(40)} days {chance.randrange(10**5)} seconds",
     ),

@@ -1,7 +1,7 @@
 """What a step acts on: the lake, the model, and the tables that both have."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import duckdb
@@ -93,10 +93,7 @@ class World:
 
     def run(self, step):
         """Returns whether the step made sense. One that did not leaves the model as it was."""
-        lists = [
-            defaultdict(list, {id: list(parts) for id, parts in one.items()})
-            for one in (self.model.parts, self.model.pending)
-        ]
+        lists = self.model.parts.copy(), self.model.pending.copy()
         self.model.db.begin()
         try:
             step.run(self)
