@@ -4,7 +4,7 @@
 //! A rewrite is an `UPDATE` that changes no value. DuckLake's own rewrite narrows the statistics by which old snapshots
 //! are read, and brings back rows that a rival has deleted.
 
-use super::inlined::NEVER;
+use super::inlined::{IS_INLINED, NEVER};
 use super::{DataFile, Doubts, Lake};
 use crate::data::Table;
 use crate::error::{Result, bail};
@@ -162,8 +162,22 @@ pub fn rewrite(
     positions: Range<u64>,
 ) -> Result<u64> {
     let files = in_files(files.iter().map(|file| file.path.as_str()));
-    let mut rows =
-        format!("{files} AND file_row_number >= {} AND file_row_number < {}", positions.start, positions.end);
+    let rows = format!("{files} AND file_row_number >= {} AND file_row_number < {}", positions.start, positions.end);
+    rewrite_where(connection, attachment, table, doubts, rows)
+}
+
+/// As [`rewrite`], for the live rows that are inlined. The attachment must not inline them again.
+pub fn rewrite_inlined(connection: &Connection, attachment: &str, table: &Table, doubts: &Doubts) -> Result<u64> {
+    rewrite_where(connection, attachment, table, doubts, IS_INLINED.into())
+}
+
+fn rewrite_where(
+    connection: &Connection,
+    attachment: &str,
+    table: &Table,
+    doubts: &Doubts,
+    mut rows: String,
+) -> Result<u64> {
     if hides_files(table) {
         rows = format!("rowid IN (SELECT rowid FROM {} WHERE {rows})", renamed(attachment, table));
     }

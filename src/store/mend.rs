@@ -67,4 +67,17 @@ impl Store {
         let commit = Commit { attachment, message: REWRITE, position, tables: &[table], lock };
         self.commit(connection, commit, || compaction::rewrite(connection, attachment, table, &doubts, files, rows))
     }
+
+    /// Moves the table's live inlined rows to files, and returns their number. The deleted ones stay until they expire.
+    pub fn rewrite_inlined(
+        &self,
+        connection: &Connection,
+        position: &Position,
+        table: &Table,
+        lock: Option<&Guard>,
+    ) -> Result<u64> {
+        let (attachment, doubts) = (&self.twin.name, self.doubts(connection, position, table)?);
+        let commit = Commit { attachment, message: REWRITE, position, tables: &[table], lock };
+        self.commit(connection, commit, || compaction::rewrite_inlined(connection, attachment, table, &doubts))
+    }
 }
