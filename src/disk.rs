@@ -1,8 +1,10 @@
 //! The local file system: syncing and locking.
 
 use crate::error::{Context, Result};
+use std::collections::BTreeSet;
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Makes a file's content, or a folder's entries, survive power loss.
 pub fn sync_path(path: &Path) -> Result<()> {
@@ -40,16 +42,65 @@ pub enum Mode {
     Exclusive,
 }
 
+/// The descriptors that a forked child gives up.
+pub type Descriptors = BTreeSet<(i32, Use)>;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Use {
+    LockedFile,
+    /// With its inode. libpq closes a broken socket by itself, and the number may then be given to anything.
+    Socket(u64),
+}
+
+static UNSHARED: Mutex<Descriptors> = Mutex::new(BTreeSet::new());
+
+/// Keeps a descriptor from forked children, in which its locks would outlive this process. Drop it before closing that.
+pub struct Unshared(Option<(i32, Use)>);
+
+impl Unshared {
+    pub fn all() -> MutexGuard<'static, Descriptors> {
+        UNSHARED.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// No fork comes between `open` and the listing.
+    pub fn lock_file(open: impl FnOnce() -> std::io::Result<File>) -> std::io::Result<(Self, File)> {
+        let mut all = Self::all();
+        let file = open()?;
+        #[cfg(unix)]
+        let descriptor = Some((std::os::fd::AsRawFd::as_raw_fd(&file), Use::LockedFile));
+        #[cfg(not(unix))]
+        let descriptor = None;
+        all.extend(descriptor);
+        Ok((Self(descriptor), file))
+    }
+
+    pub fn socket(descriptor: i32, inode: u64) -> Self {
+        Self::all().insert((descriptor, Use::Socket(inode)));
+        Self(Some((descriptor, Use::Socket(inode))))
+    }
+}
+
+impl Drop for Unshared {
+    fn drop(&mut self) {
+        self.0.map(|descriptor| Self::all().remove(&descriptor));
+    }
+}
+
 /// Held until it is dropped or its process dies. It excludes other threads as well as other processes.
-pub struct FileLock(File);
+pub struct FileLock {
+    // Declared first, so that it is dropped before the file is closed.
+    _unshared: Unshared,
+    file: File,
+}
 
 impl FileLock {
     /// Creates the file if it is missing. Returns `None` if someone else holds it.
     pub fn try_new(path: &Path, mode: Mode) -> Result<Option<Self>> {
         let subject = || format!("cannot lock {}", path.display());
-        let file = File::options().create(true).truncate(false).write(true).open(path).context(subject)?;
-        match if mode == Mode::Shared { file.try_lock_shared() } else { file.try_lock() } {
-            Ok(()) => Ok(Some(Self(file))),
+        let open = || File::options().create(true).truncate(false).write(true).open(path);
+        let lock = Unshared::lock_file(open).map(|(_unshared, file)| Self { _unshared, file }).context(subject)?;
+        match if mode == Mode::Shared { lock.file.try_lock_shared() } else { lock.file.try_lock() } {
+            Ok(()) => Ok(Some(lock)),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(cause)) => Err(cause).context(subject),
         }
@@ -58,8 +109,8 @@ impl FileLock {
 
 impl Drop for FileLock {
     fn drop(&mut self) {
-        // Closing would leave the lock with any child that was forked meanwhile.
-        let _ = self.0.unlock();
+        // Closing would leave the lock with a child that is about to run another program.
+        let _ = self.file.unlock();
     }
 }
 

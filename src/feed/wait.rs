@@ -2,7 +2,7 @@
 
 use crate::error::{Result, bail};
 use crate::store::Store;
-use crate::time::Backoff;
+use crate::time::{Backoff, check_interrupt};
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -19,7 +19,7 @@ pub(super) fn wait_until(store: &Store, limit: Duration, mut look: impl FnMut() 
             bail!(Closed, "it was closed while this call waited");
         }
     }
-    Ok(())
+    check_interrupt()
 }
 
 /// Has a file catalog asked ever more rarely while its files stay as they are. Postgres is cheap to ask.

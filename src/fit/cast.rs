@@ -83,7 +83,7 @@ impl<'a> Caster<'a> {
         // A prepared statement keeps the zone that it was bound in, so each zone gets its own.
         let zone = sql::identifier(self.time_zone.unwrap_or("none"));
         let query = format!("SELECT CAST(({expression}) AS {ty}) AS {zone} FROM {source}");
-        let mut result = self.connection.in_time_zone(self.time_zone, || self.connection.batch(&query))?;
+        let mut result = self.connection.batch_in_time_zone(self.time_zone, &query)?;
         let values =
             result.columns.pop().map(|column| column.values).filter(|values| *values.data_type() == ty.arrow());
         Ok(Column { ty: ty.clone(), values: values.ok_or_else(|| error!(Internal, "a query gave no {ty}"))? })

@@ -5,6 +5,7 @@ mod help;
 mod lakes;
 mod live;
 mod namespaces;
+mod new_views;
 mod operations;
 mod replicas;
 mod verify;
@@ -44,8 +45,10 @@ pub fn register(host: &Host, database: &Arc<Database>) -> Result<()> {
         .into_iter()
         .chain([live::pending()])
         .try_for_each(|function| host.add_table_function(database, function))?;
-    let mut scalars = writes::scalars().into_iter().chain(live::scalars());
-    scalars.try_for_each(|function| host.add_scalar_function(database, function))
+    let mut scalars = writes::scalars().into_iter().chain(live::scalars()).chain([new_views::scalar()]);
+    scalars.try_for_each(|function| host.add_scalar_function(database, function))?;
+    let database = database.clone();
+    host.add_replacement_scan(move |name| new_views::replace(&database, name))
 }
 
 /// The open lake that the argument `lake` names.

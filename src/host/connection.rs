@@ -1,15 +1,19 @@
 //! A connection of our own to the host database, and the results of its queries.
 
-use super::handle::{Owned, borrowed_text, c_string, setting};
+use super::Shared;
+use super::context::ClientContext;
+use super::fork::Section;
+use super::handle::{Owned, borrowed_text, c_string};
 use super::logical_type::LogicalType;
-use super::stage::{Stage, Staged};
+use super::settings::Pinned;
+use super::stage::Staged;
 use super::vector_read::read_vector;
 use crate::data::{Batch, Column, FromValue, Row, Value};
 use crate::error::{Context, Error, Kind, Result, bail};
 use crate::sql;
 use crate::time::retry_on;
 use libduckdb_sys as ffi;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::ffi::CStr;
 use std::sync::Arc;
@@ -24,13 +28,14 @@ pub struct Connection {
     // Declared first, so that statements are dropped before their connection.
     prepared: RefCell<HashMap<String, Owned<ffi::duckdb_prepared_statement>>>,
     handle: Owned<ffi::duckdb_connection>,
-    stage: Arc<Stage>,
+    pub(super) shared: Arc<Shared>,
+    pub(super) pinned: Cell<Pinned>,
 }
 
 impl Connection {
     /// # Safety
     /// `database` must be alive.
-    pub(super) unsafe fn open(database: ffi::duckdb_database, stage: Arc<Stage>) -> Result<Self> {
+    pub(super) unsafe fn open(database: ffi::duckdb_database, shared: Arc<Shared>) -> Result<Self> {
         let mut raw = std::ptr::null_mut();
         // SAFETY: the contract above. The new connection is ours.
         let handle = unsafe {
@@ -39,7 +44,7 @@ impl Connection {
             }
             Owned::new(raw, ffi::duckdb_disconnect)
         };
-        Ok(Self { prepared: RefCell::default(), handle, stage })
+        Ok(Self { prepared: RefCell::default(), handle, shared, pinned: Cell::default() })
     }
 
     pub(super) fn raw(&self) -> ffi::duckdb_connection {
@@ -110,7 +115,7 @@ impl Connection {
 
     /// Lets SQL read `batch`, as the table that the result displays as, until the result is dropped.
     pub fn stage(&self, batch: Batch) -> Staged {
-        self.stage.add(batch)
+        self.shared.stage.add(batch)
     }
 
     /// Loads one of DuckDB's own extensions. It is installed first only if the user lets DuckDB do that by itself.
@@ -122,28 +127,14 @@ impl Connection {
         outcome.context(|| format!("lakefront needs DuckDB's {name} extension: get it with INSTALL {name}"))
     }
 
+    /// As this connection sees it.
     pub fn setting(&self, name: &CStr) -> Option<String> {
-        let mut context = std::ptr::null_mut();
-        // SAFETY: the connection is alive, and the context that it gives is ours.
-        unsafe {
-            ffi::duckdb_connection_get_client_context(self.raw(), &raw mut context);
-            setting(context, name)
-        }
+        self.context().setting(name)
     }
 
-    /// Runs `work` with a setting changed for this connection. `value` is SQL.
-    pub fn with_setting<T>(&self, name: &str, value: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.execute(&format!("SET SESSION {name} = {value}"))?;
-        let outcome = super::guard(work);
-        // This fails only in a database that runs nothing any more, and must not hide the outcome.
-        let _ = self.execute(&format!("RESET SESSION {name}"));
-        outcome
-    }
-
-    /// Runs `work` with a caller's time zone, on which casts depend.
-    pub fn in_time_zone<T>(&self, zone: Option<&str>, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let Some(zone) = zone.filter(|zone| self.setting(c"TimeZone").as_deref() != Some(zone)) else { return work() };
-        self.with_setting("TimeZone", &sql::literal(zone), work)
+    pub(super) fn context(&self) -> ClientContext {
+        // SAFETY: the connection is alive, and callers keep it so.
+        unsafe { ClientContext::new(|context| ffi::duckdb_connection_get_client_context(self.raw(), context)) }
     }
 
     fn run(&self, sql: &str) -> Result<QueryResult> {
@@ -154,6 +145,7 @@ impl Connection {
 
     pub(super) fn prepare(&self, sql: &str) -> Result<Owned<ffi::duckdb_prepared_statement>> {
         let sql = c_string(sql)?;
+        let _section = Section::enter();
         // SAFETY: a statement is made, and has to be destroyed, even when preparing fails.
         unsafe {
             let mut statement = Owned::new(std::ptr::null_mut(), ffi::duckdb_destroy_prepare);
@@ -170,6 +162,7 @@ pub(super) struct QueryResult(Owned<ffi::duckdb_result>);
 impl QueryResult {
     /// `run` is a C API call that fills in a result.
     pub fn of(run: impl FnOnce(*mut ffi::duckdb_result) -> ffi::duckdb_state) -> Result<Self> {
+        let _section = Section::enter();
         // SAFETY: a zeroed result is an empty one, and can be destroyed.
         let mut result = Self(unsafe { Owned::new(std::mem::zeroed(), ffi::duckdb_destroy_result) });
         let state = run(result.0.as_mut_ptr());
@@ -217,6 +210,7 @@ impl QueryResult {
     }
 
     pub fn next_chunk(&mut self) -> Result<Option<Chunk>> {
+        let _section = Section::enter();
         // SAFETY: the result is alive, and a chunk is ours.
         let chunk = unsafe { Owned::new(ffi::duckdb_fetch_chunk(self.0.raw()), ffi::duckdb_destroy_data_chunk) };
         if chunk.raw().is_null() { self.check().map(|()| None) } else { Ok(Some(chunk)) }
@@ -252,6 +246,12 @@ pub(super) fn read_chunk(chunk: &Chunk) -> Result<Vec<Column>> {
 
 /// Drops the excerpt of our SQL that DuckDB adds: it means nothing to the user, and may hold part of a secret.
 fn duckdb_error(kind: Kind, message: &str) -> Error {
-    let message = message.split("\n\nLINE ").next().unwrap_or(message);
-    Error { kind, message: message.trim().to_owned() }
+    let message = from_json(message).unwrap_or_else(|| message.to_owned());
+    Error { kind, message: message.split("\n\nLINE ").next().unwrap_or_default().trim().to_owned() }
+}
+
+/// The usual text of an error that was given under `errors_as_json`.
+fn from_json(message: &str) -> Option<String> {
+    let parts: serde_json::Value = serde_json::from_str(message).ok()?;
+    Some(format!("{} Error: {}", parts["exception_type"].as_str()?, parts["exception_message"].as_str()?))
 }

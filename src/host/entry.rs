@@ -6,7 +6,8 @@
 use super::handle::{Owned, borrowed_text, c_message};
 use super::logical_type::LogicalType;
 use super::stage::Stage;
-use super::{Connection, Pool, ScalarFunction, TableFunction, guard, scalar_function, table_function};
+use super::{Connection, Pool, ScalarFunction, Shared, TableFunction};
+use super::{fork, guard, replacement, scalar_function, table_function};
 use crate::data::Type;
 use crate::error::{Result, bail, error};
 use duckdb::ffi;
@@ -21,23 +22,39 @@ const OLDEST_ENGINE: [u32; 3] = [1, 5, 5];
 /// What an extension can do while it loads.
 pub struct Host {
     pub pool: Arc<Pool>,
+    database: ffi::duckdb_database,
 }
 
 impl Host {
     pub fn add_table_function<S: Send + Sync>(&self, state: &Arc<S>, function: TableFunction<S>) -> Result<()> {
-        table_function::register(&*self.pool.get()?, state.clone(), function)
+        table_function::register(&*self.pool.get_unchecked()?, state.clone(), function)
     }
 
     pub fn add_scalar_function<S: Send + Sync>(&self, state: &Arc<S>, function: ScalarFunction<S>) -> Result<()> {
-        scalar_function::register(&*self.pool.get()?, state.clone(), function)
+        scalar_function::register(&*self.pool.get_unchecked()?, state.clone(), function)
+    }
+
+    /// `replace` is asked about each table that a user's query names and DuckDB does not find.
+    pub fn add_replacement_scan(&self, replace: impl Fn(&str) -> Option<String> + Send + Sync + 'static) -> Result<()> {
+        let shared = self.pool.get_unchecked()?.shared.clone();
+        // SAFETY: a host exists only while the extension loads, and the database is alive then.
+        unsafe { replacement::register(self.database, shared, Box::new(replace)) };
+        Ok(())
     }
 
     /// Adds a global setting that is false until the user sets it.
     pub fn add_flag(&self, name: &CStr, description: &CStr) -> Result<()> {
+        self.pool.get_unchecked()?.declare_flag(name, description, false)
+    }
+}
+
+impl Connection {
+    /// Adds a global setting. If an extension declares the same one later, this default stays.
+    pub fn declare_flag(&self, name: &CStr, description: &CStr, default: bool) -> Result<()> {
         // SAFETY: the setters copy their arguments.
         unsafe {
             let option = Owned::new(ffi::duckdb_create_config_option(), ffi::duckdb_destroy_config_option);
-            let default = Owned::new(ffi::duckdb_create_bool(false), ffi::duckdb_destroy_value);
+            let default = Owned::new(ffi::duckdb_create_bool(default), ffi::duckdb_destroy_value);
             let raw = option.raw();
             ffi::duckdb_config_option_set_name(raw, name.as_ptr());
             ffi::duckdb_config_option_set_description(raw, description.as_ptr());
@@ -47,7 +64,7 @@ impl Host {
                 raw,
                 ffi::duckdb_config_option_scope_DUCKDB_CONFIG_OPTION_SCOPE_GLOBAL,
             );
-            if ffi::duckdb_register_config_option(self.pool.get()?.raw(), raw) != ffi::DuckDBSuccess {
+            if ffi::duckdb_register_config_option(self.raw(), raw) != ffi::DuckDBSuccess {
                 bail!(Internal, "DuckDB refused to register the setting {name:?}");
             }
         }
@@ -79,7 +96,7 @@ unsafe fn load(info: ffi::duckdb_extension_info, access: &ffi::duckdb_extension_
         bail!(Internal, "this DuckDB offers no C API");
     };
     // SAFETY: only `duckdb_library_version`, which has the same slot in every engine, is read before the check.
-    let connections = unsafe {
+    let host = unsafe {
         let api = get_api(info, API_VERSION.as_ptr()).cast::<ffi::duckdb_ext_api_v1>();
         if api.is_null() {
             return Ok(false);
@@ -92,13 +109,13 @@ unsafe fn load(info: ffi::duckdb_extension_info, access: &ffi::duckdb_extension_
         if !has_api || database.is_null() {
             return Ok(false);
         }
-        let stage = Arc::<Stage>::default();
+        fork::watch();
+        let shared = Shared::new(Arc::default());
         let connections =
-            (0..Pool::SIZE).map(|_| Connection::open(*database, stage.clone())).collect::<Result<Vec<_>>>()?;
-        table_function::register(&connections[0], stage, Stage::function())?;
-        connections
+            (0..Pool::SIZE).map(|_| Connection::open(*database, shared.clone())).collect::<Result<Vec<_>>>()?;
+        table_function::register(&connections[0], shared.stage.clone(), Stage::function())?;
+        Host { pool: Pool::new(shared, connections)?, database: *database }
     };
-    let host = Host { pool: Pool::new(connections) };
     crate::load(&host).inspect_err(|_| host.pool.close(std::time::Duration::ZERO))?;
     Ok(true)
 }

@@ -75,9 +75,16 @@ pub unsafe fn owned_text(text: *mut c_char) -> String {
     }
 }
 
+/// A pointer to this is also one to its value.
+#[repr(C)]
+struct Boxed<T> {
+    value: T,
+    generation: usize,
+}
+
 /// Hands `value` to DuckDB, which gives it back to [`drop_boxed`].
 pub fn boxed<T: Send + Sync>(value: T) -> *mut c_void {
-    Box::into_raw(Box::new(value)).cast()
+    Box::into_raw(Box::new(Boxed { value, generation: super::fork::generation() })).cast()
 }
 
 /// # Safety
@@ -86,22 +93,11 @@ pub unsafe extern "C" fn drop_boxed<T>(value: *mut c_void) {
     // A destructor has nobody to report to.
     let _ = super::guard(|| {
         // SAFETY: the contract above.
-        drop(unsafe { Box::from_raw(value.cast::<T>()) });
+        let boxed = unsafe { Box::from_raw(value.cast::<Boxed<T>>()) };
+        // A forked child would end its parent's transaction, over the socket that they share.
+        if boxed.generation != super::fork::generation() {
+            std::mem::forget(boxed);
+        }
         Ok(())
     });
-}
-
-/// Reads a setting as `context` sees it, and destroys `context`.
-///
-/// # Safety
-/// The caller must own `context`.
-pub unsafe fn setting(context: ffi::duckdb_client_context, name: &CStr) -> Option<String> {
-    // SAFETY: the context is ours, and a value is checked for NULL before it is read as text.
-    unsafe {
-        let context = Owned::new(context, ffi::duckdb_destroy_client_context);
-        let value = ffi::duckdb_client_context_get_config_option(context.raw(), name.as_ptr(), std::ptr::null_mut());
-        let value = Owned::new(value, ffi::duckdb_destroy_value);
-        let is_set = !value.raw().is_null() && !ffi::duckdb_is_null_value(value.raw());
-        is_set.then(|| owned_text(ffi::duckdb_get_varchar(value.raw())))
-    }
 }

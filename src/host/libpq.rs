@@ -2,6 +2,7 @@
 //! variables, files and certificates mean the same to both. Our copy is linked in, with its OpenSSL.
 
 use super::handle::{borrowed_text, c_string};
+use crate::disk::Unshared;
 use crate::error::{Error, Result, bail, error};
 use pq_sys as ffi;
 use std::collections::BTreeMap;
@@ -32,6 +33,8 @@ pub struct Connection {
     raw: *mut ffi::PGconn,
     /// A forked child shares the socket, and would end its parent's session by using or closing it.
     process: u32,
+    /// The session, and its locks, would also last for as long as that child does.
+    unshared: Option<Unshared>,
     /// How long a request may take.
     pub limit: Duration,
 }
@@ -45,16 +48,18 @@ impl Connection {
         extern "C" fn ignore_notice(_: *mut c_void, _: *const c_char) {}
         // Otherwise OpenSSL frees its state at exit, under the last flush.
         openssl_sys::init();
+        let _section = super::Section::enter();
         let names = keywords.iter().map(|(name, _)| c_string(name)).collect::<Result<Vec<_>>>()?;
         let values = keywords.iter().map(|(_, value)| c_string(value)).collect::<Result<Vec<_>>>()?;
         let array = |texts: &[CString]| texts.iter().map(|text| text.as_ptr()).chain([null()]).collect::<Vec<_>>();
         // SAFETY: both arrays end with a null. These calls take a null connection too, which is a failed one.
         unsafe {
             let raw = ffi::PQconnectdbParams(array(&names).as_ptr(), array(&values).as_ptr(), 1);
-            let connection = Self { raw, process: std::process::id(), limit };
+            let mut connection = Self { raw, process: std::process::id(), unshared: None, limit };
             if ffi::PQstatus(raw) != ffi::ConnStatusType::CONNECTION_OK || ffi::PQsetnonblocking(raw, 1) != 0 {
                 return Err(connection.failure());
             }
+            connection.unshared = super::fork::unshare_socket(ffi::PQsocket(raw));
             ffi::PQsetNoticeProcessor(raw, Some(ignore_notice), null_mut());
             Ok(connection)
         }
@@ -163,6 +168,7 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
+        self.unshared = None;
         if !self.is_inherited() {
             // SAFETY: the connection is ours, and is not used again.
             unsafe { ffi::PQfinish(self.raw) }

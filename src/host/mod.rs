@@ -1,33 +1,46 @@
 //! DuckDB's C API and libpq's, made safe. This is the only module with `unsafe` code.
 //!
-//! It knows nothing of lakes. It offers connections, functions, data in and out, threads, and a hook at exit.
-//! No panic crosses it: every callback and thread runs under [`guard`].
+//! It knows nothing of lakes. It offers connections, functions, data in and out, threads, and a hook at exit. It keeps
+//! the host's settings, forks and closed files from harming those. No panic crosses it: every callback and thread runs
+//! under [`guard`].
 
 #![allow(unsafe_code)]
 
 mod call;
 mod connection;
+mod context;
 mod entry;
+mod fork;
 mod handle;
+mod interrupt;
 pub mod libpq;
 mod logical_type;
 mod pool;
+mod posix_locks;
 mod process;
 mod python;
+mod replacement;
 mod scalar_function;
+mod settings;
+mod shared;
 mod stage;
 mod stream;
 mod table_function;
+mod time_zone;
 mod vector_read;
 mod vector_write;
 
 pub use call::{Bound, Call, Handler, Output, Parameter, TableFunction};
 pub use connection::Connection;
 pub use entry::Host;
+pub use fork::{InUse, Section};
 pub use pool::{Lease, Pool};
+pub use posix_locks::{keep_duckdb_lock, keep_sqlite_locks};
 #[cfg(feature = "failpoints")]
 pub use process::raise;
 pub use process::{Signal, at_exit, guard, spawn};
 pub use python::at_python_exit;
 pub use scalar_function::{ScalarCall, ScalarFunction};
+pub use settings::{Required, Requirement};
+use shared::Shared;
 pub use stream::Stream;

@@ -1,9 +1,8 @@
 //! Living in someone else's process: panics, threads and exit.
 
 use crate::error::{Result, error};
-use parking_lot::{Condvar, Mutex};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::OnceLock;
+use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -28,6 +27,8 @@ pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHan
 }
 
 /// Wakes a sleeping thread, or tells it to stop.
+///
+/// parking_lot would list the sleeper in a table of the process, which a forked child would inherit without the thread.
 #[derive(Default)]
 pub struct Signal {
     state: Mutex<SignalState>,
@@ -41,24 +42,29 @@ struct SignalState {
 }
 
 impl Signal {
+    fn state(&self) -> MutexGuard<'_, SignalState> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn wake(&self) {
-        self.state.lock().woken = true;
-        self.changed.notify_all();
+        if !std::mem::replace(&mut self.state().woken, true) {
+            self.changed.notify_all();
+        }
     }
 
     pub fn stop(&self) {
-        self.state.lock().stopped = true;
+        self.state().stopped = true;
         self.changed.notify_all();
     }
 
     pub fn is_stopped(&self) -> bool {
-        self.state.lock().stopped
+        self.state().stopped
     }
 
     /// Sleeps for at most `limit`. Returns false once the thread is to stop.
     pub fn sleep(&self, limit: Duration) -> bool {
-        let mut state = self.state.lock();
-        self.changed.wait_while_for(&mut state, |state| !state.woken && !state.stopped, limit);
+        let slept = self.changed.wait_timeout_while(self.state(), limit, |state| !state.woken && !state.stopped);
+        let (mut state, _) = slept.unwrap_or_else(PoisonError::into_inner);
         state.woken = false;
         !state.stopped
     }

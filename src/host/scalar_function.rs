@@ -1,12 +1,15 @@
 //! Scalar functions: how they are declared, registered and called.
 
-use super::handle::{Owned, boxed, c_message, c_string, drop_boxed, setting};
+use super::context::ClientContext;
+use super::handle::{Owned, boxed, c_message, c_string, drop_boxed};
+use super::interrupt::too_late;
 use super::logical_type::LogicalType;
 use super::vector_read::read_vector;
 use super::vector_write::write_vector;
-use super::{Connection, Parameter, guard};
+use super::{Connection, Parameter, Shared, guard};
 use crate::data::{Column, FromValue, Type, Value};
 use crate::error::{Context, Result, bail};
+use crate::time::is_interrupted;
 use libduckdb_sys as ffi;
 use std::sync::Arc;
 
@@ -25,6 +28,7 @@ pub struct ScalarCall<'a> {
     arguments: &'a [(&'static str, Parameter)],
     input: ffi::duckdb_data_chunk,
     row: usize,
+    caller: &'a ClientContext,
     pub time_zone: Option<&'a str>,
 }
 
@@ -32,6 +36,11 @@ impl ScalarCall<'_> {
     /// An argument by name. One that was left out is NULL.
     pub fn get<T: FromValue>(&self, name: &str) -> Result<T> {
         self.column(name)?.value(0).and_then(T::from_value).context(|| format!("argument {name}"))
+    }
+
+    /// Whether the caller's transaction finds that table or view. `None` if it finds no such database.
+    pub fn caller_sees(&self, database: &str, schema: &str, name: &str) -> Result<Option<bool>> {
+        self.caller.sees(database, schema, name)
     }
 
     /// An argument of any type, as a column of one row.
@@ -48,14 +57,19 @@ impl ScalarCall<'_> {
     }
 }
 
-type Registered<S> = Arc<(Arc<S>, ScalarFunction<S>)>;
+type Registered<S> = Arc<(Arc<S>, ScalarFunction<S>, Arc<Shared>)>;
+
+struct Caller {
+    context: Arc<ClientContext>,
+    time_zone: Option<String>,
+}
 
 pub(super) fn register<S: Send + Sync>(
     connection: &Connection,
     state: Arc<S>,
     function: ScalarFunction<S>,
 ) -> Result<()> {
-    let registered: Registered<S> = Arc::new((state, function));
+    let registered: Registered<S> = Arc::new((state, function, connection.shared.clone()));
     let function = &registered.1;
     let name = c_string(function.name)?;
     let mut counts = vec![function.arguments.len() - function.optional, function.arguments.len()];
@@ -90,15 +104,14 @@ pub(super) fn register<S: Send + Sync>(
     Ok(())
 }
 
-/// Notes the caller's time zone.
 unsafe extern "C" fn on_init(info: ffi::duckdb_init_info) {
     // SAFETY: `info` is alive during the callback, and the context that it gives is ours.
     unsafe {
         let outcome = guard(|| {
-            let mut context = std::ptr::null_mut();
-            ffi::duckdb_scalar_function_init_get_client_context(info, &raw mut context);
-            let time_zone = boxed(setting(context, c"TimeZone"));
-            ffi::duckdb_scalar_function_init_set_state(info, time_zone, Some(drop_boxed::<Option<String>>));
+            let context =
+                ClientContext::new(|context| ffi::duckdb_scalar_function_init_get_client_context(info, context));
+            let caller = Caller { time_zone: context.setting(c"TimeZone"), context: Arc::new(context) };
+            ffi::duckdb_scalar_function_init_set_state(info, boxed(caller), Some(drop_boxed::<Caller>));
             Ok(())
         });
         if let Err(error) = outcome {
@@ -115,12 +128,23 @@ unsafe extern "C" fn on_call<S>(
     // SAFETY: the pointers are what `register` and `on_init` boxed. `output` has the declared type and a row for each.
     unsafe {
         let outcome = guard(|| {
-            let (state, function) = &**ffi::duckdb_scalar_function_get_extra_info(info).cast::<Registered<S>>();
-            let time_zone = ffi::duckdb_scalar_function_get_state(info).cast::<Option<String>>().as_ref();
-            let time_zone = time_zone.and_then(Option::as_deref);
-            let run =
-                |row| (function.run)(state, &ScalarCall { arguments: &function.arguments, input, row, time_zone });
-            let values = (0..ffi::duckdb_data_chunk_get_size(input) as usize).map(run).collect::<Result<_>>()?;
+            let (state, function, shared) = &**ffi::duckdb_scalar_function_get_extra_info(info).cast::<Registered<S>>();
+            shared.owner.check()?;
+            let Some(caller) = ffi::duckdb_scalar_function_get_state(info).cast::<Caller>().as_ref() else {
+                bail!(Invalid, "{} cannot be used outside a query", function.name);
+            };
+            let (arguments, time_zone) = (&function.arguments, caller.time_zone.as_deref());
+            let run = |row| {
+                let call = ScalarCall { arguments, input, row, caller: &caller.context, time_zone };
+                // After the first row, an interrupt leaves earlier ones written.
+                let was_cut_short = || row > 0 && is_interrupted();
+                let outcome = (!was_cut_short()).then(|| (function.run)(state, &call));
+                outcome
+                    .filter(|outcome| outcome.is_ok() || !was_cut_short())
+                    .unwrap_or_else(|| Err(too_late(function.name)))
+            };
+            let rows = 0..ffi::duckdb_data_chunk_get_size(input) as usize;
+            let values = shared.interrupts.watch(&caller.context, function.name, || rows.map(run).collect())?;
             write_vector(output, &Column::from_values(&function.returns, values)?)
         });
         if let Err(error) = outcome {

@@ -1,10 +1,11 @@
 //! Registers a [`TableFunction`], and serves DuckDB's calls to it.
 
 use super::connection::Chunk;
-use super::handle::{Owned, boxed, c_message, c_string, drop_boxed, setting};
+use super::context::ClientContext;
+use super::handle::{Owned, boxed, c_message, c_string, drop_boxed};
 use super::vector_read::read_value;
 use super::vector_write::write_vector;
-use super::{Bound, Call, Connection, Output, Stream, TableFunction, guard};
+use super::{Bound, Call, Connection, Output, Shared, Stream, TableFunction, guard};
 use crate::data::{Batch, Type};
 use crate::error::{Result, bail};
 use libduckdb_sys as ffi;
@@ -12,12 +13,14 @@ use parking_lot::Mutex;
 use std::sync::Arc;
 
 struct Registered<S> {
+    shared: Arc<Shared>,
     state: Arc<S>,
     function: TableFunction<S>,
 }
 
 struct BindData {
     call: Call,
+    caller: Arc<ClientContext>,
     columns: Vec<(String, Type)>,
 }
 
@@ -59,7 +62,7 @@ pub(super) fn register<S: Send + Sync>(
         ffi::duckdb_table_function_set_bind(raw, Some(on_bind::<S>));
         ffi::duckdb_table_function_set_init(raw, Some(on_init));
         ffi::duckdb_table_function_set_function(raw, Some(on_scan::<S>));
-        let registered = boxed(Registered { state, function });
+        let registered = boxed(Registered { shared: connection.shared.clone(), state, function });
         ffi::duckdb_table_function_set_extra_info(raw, registered, Some(drop_boxed::<Registered<S>>));
         if ffi::duckdb_register_table_function(connection.raw(), raw) != ffi::DuckDBSuccess {
             bail!(Internal, "DuckDB refused to register {name}");
@@ -74,8 +77,11 @@ unsafe extern "C" fn on_bind<S>(info: ffi::duckdb_bind_info) {
         let outcome = guard(|| {
             // Of all callbacks, only this one is sure to run on the caller's thread.
             super::process::lead_exit();
-            let Registered { state, function } = &*ffi::duckdb_bind_get_extra_info(info).cast::<Registered<S>>();
-            let mut call = read_call(info, function)?;
+            let Registered { shared, state, function } =
+                &*ffi::duckdb_bind_get_extra_info(info).cast::<Registered<S>>();
+            shared.owner.check()?;
+            let caller = ClientContext::new(|context| ffi::duckdb_table_function_get_client_context(info, context));
+            let mut call = Call { time_zone: caller.setting(c"TimeZone"), ..read_call(info, function)? };
             let bound = function.bind.map_or_else(|| Bound::new(&function.columns), |bind| bind(state, &call))?;
             for (name, ty) in &bound.columns {
                 ffi::duckdb_bind_add_result_column(info, c_string(name)?.as_ptr(), ty.raw());
@@ -85,7 +91,8 @@ unsafe extern "C" fn on_bind<S>(info: ffi::duckdb_bind_info) {
             }
             call.state = bound.state;
             let columns = bound.columns.into_iter().map(|(name, _)| name).zip(bound.types).collect();
-            ffi::duckdb_bind_set_bind_data(info, boxed(BindData { call, columns }), Some(drop_boxed::<BindData>));
+            let bound = boxed(BindData { call, caller: Arc::new(caller), columns });
+            ffi::duckdb_bind_set_bind_data(info, bound, Some(drop_boxed::<BindData>));
             Ok(())
         });
         if let Err(error) = outcome {
@@ -96,7 +103,7 @@ unsafe extern "C" fn on_bind<S>(info: ffi::duckdb_bind_info) {
 
 unsafe fn read_call<S>(info: ffi::duckdb_bind_info, function: &TableFunction<S>) -> Result<Call> {
     let mut arguments = Vec::new();
-    // SAFETY: the values and the context are ours. An option that was left out is a null pointer.
+    // SAFETY: the values are ours. An option that was left out is a null pointer.
     unsafe {
         let mut add = |name, value: ffi::duckdb_value| {
             if !value.is_null() {
@@ -109,9 +116,7 @@ unsafe fn read_call<S>(info: ffi::duckdb_bind_info, function: &TableFunction<S>)
         for (name, _) in &function.options {
             add(*name, ffi::duckdb_bind_get_named_parameter(info, c_string(name)?.as_ptr()));
         }
-        let mut context = std::ptr::null_mut();
-        ffi::duckdb_table_function_get_client_context(info, &raw mut context);
-        Ok(Call { arguments, state: None, time_zone: setting(context, c"TimeZone") })
+        Ok(Call { arguments, state: None, time_zone: None })
     }
 }
 
@@ -135,14 +140,17 @@ unsafe extern "C" fn on_scan<S>(info: ffi::duckdb_function_info, output: ffi::du
     // SAFETY: the three pointers are what `register`, `on_bind` and `on_init` boxed. `output` is a fresh chunk.
     unsafe {
         let outcome = guard(|| {
-            let Registered { state, function } = &*ffi::duckdb_function_get_extra_info(info).cast::<Registered<S>>();
+            let Registered { shared, state, function } =
+                &*ffi::duckdb_function_get_extra_info(info).cast::<Registered<S>>();
+            shared.owner.check()?;
             let bound = &*ffi::duckdb_function_get_bind_data(info).cast::<BindData>();
             let mut scan = (*ffi::duckdb_function_get_init_data(info).cast::<Mutex<Scan>>()).lock();
             if scan.output.is_none() {
                 if function.bind.is_none() {
                     scan.projection = (0..bound.columns.len()).collect();
                 }
-                scan.output = Some((function.run)(state, &bound.call)?);
+                let run = || (function.run)(state, &bound.call);
+                scan.output = Some(shared.interrupts.watch(&bound.caller, function.name, run)?);
             }
             let row_count = scan.fill(output, &bound.columns)?;
             ffi::duckdb_data_chunk_set_size(output, row_count as u64);

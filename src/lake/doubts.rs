@@ -18,7 +18,7 @@ use std::sync::Arc;
 const MOST_KEPT: usize = 4;
 
 /// Of one table at one snapshot. A column is known by its position.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Doubts {
     /// The columns by which DuckLake would skip the wrong files.
     unprunable: BTreeSet<usize>,
@@ -90,6 +90,23 @@ impl Lake {
     /// `table` is of `schema`, and that is of `snapshot`. This costs one query for each new snapshot, and a look at the
     /// statistics of the table's files once anyone but lakefront has changed it.
     pub fn doubts(
+        &self,
+        connection: &Connection,
+        schema: &Schema,
+        table: &Table,
+        snapshot: Snapshot,
+    ) -> Result<Arc<Doubts>> {
+        let mut doubts = self.stored_doubts(connection, schema, table, snapshot)?;
+        // DuckLake compares a filter with the files' bounds by the global collation, though those were found by bytes.
+        if connection.global_collation()?.is_some() {
+            let texts =
+                table.fields.iter().enumerate().filter(|(_, field)| matches!(field.ty, Type::Varchar | Type::Json));
+            Arc::make_mut(&mut doubts).unprunable.extend(texts.map(|(position, _)| position));
+        }
+        Ok(doubts)
+    }
+
+    fn stored_doubts(
         &self,
         connection: &Connection,
         schema: &Schema,

@@ -2,7 +2,7 @@
 
 use super::{Catalog, Lake};
 use crate::data::{Batch, Table};
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::host::Connection;
 use crate::sql;
 
@@ -64,8 +64,7 @@ impl Lake {
             let name = sql::literal(&self.postgres_table(&store));
             self.catalog_value(connection, &format!("SELECT to_regclass({name}) IS NOT NULL"))?
         } else {
-            // DuckDB would otherwise look through every attached database for a name to suggest.
-            let probe = format!("SET SESSION catalog_error_max_schemas = 0; FROM {} LIMIT 0", self.metadata(&store));
+            let probe = format!("FROM {} LIMIT 0", self.metadata(&store));
             match connection.execute(&probe) {
                 Err(cause) if cause.message.starts_with("Catalog Error") => false,
                 outcome => outcome.map(|()| true)?,
@@ -103,6 +102,15 @@ impl Lake {
     /// It also overlooks a delete file that a rewrite has ended, and adds a second, so old snapshots show rows twice.
     /// The end of the data file says as much as the end of its delete file.
     pub fn prepare_inlined_flush(&self, connection: &Connection, table_id: i64) -> Result<()> {
+        let sorts =
+            format!("SELECT count(*) FROM {{ducklake_sort_info}} WHERE table_id = {table_id} AND end_snapshot IS NULL");
+        if connection.global_collation()?.is_some() && self.catalog_value::<u64>(connection, &sorts)? > 0 {
+            bail!(
+                Invalid,
+                "its rows stay inlined while default_collation is set: DuckLake would sort them by their bytes, find the \
+                 deleted ones by the collation, and so delete others"
+            );
+        }
         let keep = |store: &String| {
             format!(
                 "INSERT INTO {{{store}}} (row_id, begin_snapshot, end_snapshot) SELECT 0, {NEVER}, {NEVER}

@@ -127,7 +127,9 @@ impl Net {
                 [&self.rows, &self.deletes, &self.patches].into_iter().filter_map(|part| part.column(&name));
             // A join hands its keys to the scan as a filter, but not those that are inside a list.
             if parts.all(crate::fit::can_filter_by) {
-                format!("{stored} = pending.{name}")
+                // A live view runs under its reader's default_collation, which does not reach into a list.
+                let is_text = matches!(self.table.fields[*position].ty, Type::Varchar | Type::Json);
+                format!("{stored}{0} = pending.{name}{0}", if is_text { " COLLATE C" } else { "" })
             } else {
                 format!("[{stored}] = [pending.{name}]")
             }

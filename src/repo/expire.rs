@@ -27,8 +27,10 @@ impl Retention {
     /// Reads a time, or a duration before now.
     pub fn parse_since(connection: &Connection, text: &str, time_zone: Option<&str>) -> Result<i64> {
         let text = sql::literal(text);
-        let query = format!("SELECT epoch_us(try_cast({text} AS TIMESTAMPTZ)), try_cast({text} AS INTERVAL)");
-        let rows = connection.in_time_zone(time_zone, || connection.rows(&query))?;
+        // A prepared statement keeps the zone that it was bound in, so each zone gets its own.
+        let zone = sql::identifier(time_zone.unwrap_or("none"));
+        let query = format!("SELECT epoch_us(try_cast({text} AS TIMESTAMPTZ)) AS {zone}, try_cast({text} AS INTERVAL)");
+        let rows = connection.batch_in_time_zone(time_zone, &query)?.rows()?;
         let ago = |row: &Row| row.get::<Duration>(1).map(|duration| now_micros() - micros(duration));
         let since = rows.first().and_then(|row| row.get(0).or_else(|_| ago(row)).ok());
         since.ok_or_else(|| {

@@ -15,14 +15,16 @@ use crate::host::{Connection, Pool, Signal};
 use crate::lake::check_name_is_free;
 use crate::live;
 use crate::store::{OpenOptions, Store};
-use crate::time::WAIT_LIMIT;
+use crate::time::{WAIT_LIMIT, poll, uninterruptible};
 use parking_lot::{Mutex, MutexGuard, RwLock};
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, Weak};
 
 /// lakefront's state in one DuckDB database. A process may have several.
 pub struct Database {
     pub pool: Arc<Pool>,
+    this: Weak<Self>,
     /// By name, in lower case.
     lakes: RwLock<BTreeMap<String, Arc<OpenLake>>>,
     /// Held while a lake opens or closes.
@@ -30,14 +32,29 @@ pub struct Database {
     /// Held while a replica opens, which may take long.
     replicating: Mutex<()>,
     monitor: Signal,
+    /// The process in which the monitor runs. A forked child has to start its own.
+    monitored_in: AtomicU32,
+    /// The process that loaded lakefront into the database.
+    loaded_in: u32,
     /// Held while the database is let go of, and true afterwards.
     released: Mutex<bool>,
 }
 
 impl Database {
     pub fn new(pool: Arc<Pool>) -> Arc<Self> {
-        let (lakes, lifecycle, replicating, monitor, released) = Default::default();
-        Arc::new(Self { pool, lakes, lifecycle, replicating, monitor, released })
+        let (lakes, lifecycle, replicating, monitor, monitored_in, released) = Default::default();
+        let loaded_in = std::process::id();
+        Arc::new_cyclic(|this| Self {
+            this: this.clone(),
+            pool,
+            lakes,
+            lifecycle,
+            replicating,
+            monitor,
+            monitored_in,
+            loaded_in,
+            released,
+        })
     }
 
     pub fn find(&self, name: &str) -> Option<Arc<OpenLake>> {
@@ -49,7 +66,7 @@ impl Database {
             return Ok(lake);
         }
         // If the database has been let go of, that is the cause.
-        self.pool.get()?;
+        self.pool.get_unchecked()?;
         let open: Vec<_> = self.lakes().iter().map(|lake| format!("'{}'", lake.store.lake.name)).collect();
         let choice = if open.is_empty() { String::new() } else { format!(", or name {}", open.join(" or ")) };
         bail!(Invalid, "no lake named '{name}' is open: call lakefront_open first{choice}")
@@ -64,9 +81,11 @@ impl Database {
         if name.is_empty() {
             bail!(Invalid, "a lake needs a name");
         }
-        shutdown::release_abandoned(self);
+        self.this.upgrade().map_or(Ok(()), |this| this.start_monitor())?;
+        uninterruptible(|| shutdown::release_abandoned(self));
         let _lifecycle = self.lock_lifecycle()?;
         let connection = self.pool.get()?;
+        connection.listen_for_interrupts();
         self.forget_detached(&connection)?;
         let outcome = match self.find(name) {
             Some(lake) => lake.open_again(&connection, &options).map(|()| (lake, false)),
@@ -96,9 +115,9 @@ impl Database {
         if self.close_replica(name)? {
             return Ok(());
         }
-        let (lake, connection) = (self.get(name)?, self.pool.get()?);
+        let (lake, connection) = (self.get(name)?, self.pool.get_unchecked()?);
         lake.stop();
-        let flushed = lake.last_flush(&connection);
+        let flushed = self.pool.get().and_then(|connection| lake.last_flush(&connection));
         self.remove(&connection, &lake).context(|| format!("lake '{name}'"))?;
         flushed.context(|| {
             format!("lake '{name}' is closed, and its pending writes wait for the next open, as the last flush failed")
@@ -106,14 +125,14 @@ impl Database {
     }
 
     fn lock_lifecycle(&self) -> Result<MutexGuard<'_, ()>> {
-        self.lifecycle.try_lock_for(WAIT_LIMIT).ok_or_else(|| {
+        poll(WAIT_LIMIT, || Ok(self.lifecycle.try_lock()))?.ok_or_else(|| {
             error!(Unavailable, "another call has been opening or closing a lake for {WAIT_LIMIT:?}: try again")
         })
     }
 
     fn remove(&self, connection: &Connection, lake: &OpenLake) -> Result<()> {
         self.lakes.write().remove(&lake.store.lake.name.to_ascii_lowercase());
-        lake.finish(connection)
+        uninterruptible(|| lake.finish(connection))
     }
 
     /// Closes the lakes and replicas that the user has detached. The caller holds `lifecycle`.

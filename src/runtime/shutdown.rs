@@ -3,7 +3,7 @@
 
 use super::Database;
 use crate::error::{Kind, Result};
-use crate::host::{self, Connection, Pool};
+use crate::host::{self, Connection, Pool, Section};
 use crate::time::poll;
 use parking_lot::Mutex;
 use std::ffi::CStr;
@@ -52,21 +52,29 @@ pub fn release_abandoned(opener: &Database) {
 }
 
 impl Database {
+    /// Does nothing if it runs in this process already.
     pub fn start_monitor(self: &Arc<Self>) -> Result<()> {
+        let _section = Section::enter();
+        if self.monitored_in.swap(std::process::id(), Ordering::SeqCst) == std::process::id() {
+            return Ok(());
+        }
         let database = self.clone();
         host::spawn("monitor", move || {
             for turn in (1u64..).take_while(|_| database.monitor.sleep(PERIOD)) {
+                // A fork waits for the turn, so that a child finds a database without lakes unused.
+                let section = Section::enter();
                 if database.is_abandoned() {
+                    drop(section);
                     database.release();
                 } else if let Some(_lifecycle) = database.lifecycle.try_lock().filter(|_| turn % 5 == 0) {
                     // It is tried again in a second.
-                    let _ = host::guard(|| database.forget_detached(&*database.pool.get()?));
+                    let _ = host::guard(|| database.forget_detached(&*database.pool.get_unchecked()?));
                 }
             }
         })?;
         DATABASES.lock().push((std::process::id(), self.clone()));
         hook_exit();
-        if self.pool.get()?.setting(PYTHON_SCANS).is_some() {
+        if self.pool.global_setting(PYTHON_SCANS).is_some() {
             host::at_python_exit(|| databases().iter().for_each(|database| database.keep_out_of_python()));
         }
         Ok(())
@@ -75,14 +83,16 @@ impl Database {
     /// DuckLake looks for tables that its catalog may lack, and DuckDB's Python client then looks among Python's
     /// variables. That would crash a flush that runs while Python ends.
     fn keep_out_of_python(&self) {
-        if let Some(connection) = self.pool.get().ok().filter(|connection| connection.setting(PYTHON_SCANS).is_some()) {
+        if let Some(connection) =
+            self.pool.get_unchecked().ok().filter(|connection| connection.setting(PYTHON_SCANS).is_some())
+        {
             let _ = connection.execute(&format!("SET GLOBAL {} = false", PYTHON_SCANS.to_string_lossy()));
         }
     }
 
     fn is_abandoned(&self) -> bool {
         let look = || {
-            let connection = self.pool.get()?;
+            let connection = self.pool.get_unchecked()?;
             let leaked = self.leaked_connections(&connection)?;
             let count = connection.batch("FROM duckdb_connection_count()")?.columns[0].value(0)?;
             Ok(count == (Pool::SIZE + leaked).into()
@@ -118,8 +128,8 @@ impl Database {
             lake.stop();
             // Nobody is left to hear of an error, and what stays pending waits for the next open.
             host::spawn("close", move || {
-                let Ok(connection) = lake.pool.get() else { return };
-                let _ = (lake.last_flush(&connection), lake.finish(&connection));
+                let Ok(connection) = lake.pool.get_unchecked() else { return };
+                let _ = (lake.pool.get().and_then(|connection| lake.last_flush(&connection)), lake.finish(&connection));
                 // An adopted lake is still attached, and what DuckLake has leaked would keep the database open.
                 if lake.store.lake.is_attached(&connection).unwrap_or(false) {
                     let _ = (lake.store.twin.detach(&connection), lake.store.lake.detach(&connection));
@@ -136,7 +146,12 @@ impl Database {
             });
         }
         self.lakes.write().clear();
-        self.pool.close(GRACE);
+        // DuckDB would wait for its threads as it closes, and a forked child has none of them.
+        if self.loaded_in == std::process::id() {
+            self.pool.close(GRACE);
+        } else {
+            self.pool.close_without_disconnecting();
+        }
         DATABASES.lock().retain(|(_, database)| !Arc::ptr_eq(database, self));
     }
 }
