@@ -1,8 +1,8 @@
 //! Committing to a lake so that it survives power loss and a lost reply, and telling a conflict from an unknown outcome.
 
+use super::Lake;
 use super::catalog::postgres::RIVALS_KEYS;
 use super::new_files::{Spare, Watch, is_missing};
-use super::{Lake, books};
 use crate::error::{Error, Kind, Result, error};
 use crate::fault;
 use crate::host::{self, Connection};
@@ -58,7 +58,7 @@ impl Transaction<'_> {
         let watch = Watch::start(connection, self.lake, &self.folders)?;
         connection.execute("BEGIN")?;
         let prepared = host::guard(|| {
-            books::sign(connection, self.attachment, self.message)?;
+            self.lake.sign_for_retries(connection, self.attachment, self.message)?;
             let value = work()?;
             self.point("before_sync")?;
             let local = watch.sync()?;

@@ -25,11 +25,12 @@ pub(super) struct Watch<'a> {
     old_files: HashSet<PathBuf>,
     /// The folders that only DuckDB can reach.
     remote: Vec<(&'a str, Depth)>,
+    data_path: &'a str,
     started: (Instant, i64),
 }
 
 impl<'a> Watch<'a> {
-    pub fn start(connection: &Connection, lake: &Lake, folders: &[&'a str]) -> Result<Self> {
+    pub fn start(connection: &Connection, lake: &'a Lake, folders: &[&'a str]) -> Result<Self> {
         let remote: Vec<_> = folders.iter().filter(|folder| disk::local_path(folder).is_none()).collect();
         let tables = if remote.is_empty() { Vec::new() } else { table_folders(connection, lake)? };
         let with_depth = |folder: &&'a str| {
@@ -39,7 +40,8 @@ impl<'a> Watch<'a> {
         };
         let remote = remote.into_iter().map(with_depth).collect();
         let folders: Vec<_> = folders.iter().filter_map(|folder| disk::local_path(folder)).collect();
-        Ok(Self { old_files: list(&folders)?, folders, remote, started: (Instant::now(), now_micros()) })
+        let (old_files, started) = (list(&folders)?, (Instant::now(), now_micros()));
+        Ok(Self { old_files, folders, remote, data_path: &lake.data_path, started })
     }
 
     /// Makes the new files survive power loss, and returns the local ones.
@@ -83,7 +85,7 @@ impl<'a> Watch<'a> {
         let shared: String = first.chars().zip(last.chars()).take_while(|(a, b)| a == b).map(|(a, _)| a).collect();
         let mut paths = BTreeSet::new();
         for (folder, depth) in &self.remote {
-            paths.extend(data_path::find(connection, folder, &shared, *depth)?);
+            paths.extend(data_path::find_below(connection, self.data_path, folder, &shared, *depth)?);
         }
         paths.retain(|path| (first.as_str()..last.as_str()).contains(&file_name(path)));
         Ok(paths)

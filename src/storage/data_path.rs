@@ -43,17 +43,36 @@ pub enum Depth {
 
 /// The files whose names begin with `prefix`. `folder` ends with a separator, and may be local.
 pub fn find(connection: &Connection, folder: &str, prefix: &str, depth: Depth) -> Result<Vec<String>> {
+    match find_below(connection, folder, folder, prefix, depth) {
+        Err(cause) if has_scheme(folder, &DATA_LAKE) && cause.message.contains("path does not exist") => Ok(Vec::new()),
+        found => found,
+    }
+}
+
+/// As [`find`], within a transaction, which any error would abort. Only `root` must exist.
+pub fn find_below(
+    connection: &Connection,
+    root: &str,
+    folder: &str,
+    prefix: &str,
+    depth: Depth,
+) -> Result<Vec<String>> {
     let is_data_lake = has_scheme(folder, &DATA_LAKE);
-    let pattern = match depth {
+    // From the first wildcard on, DuckDB enters only the folders that it has seen.
+    let place = match folder.strip_prefix(root).and_then(|rest| rest.split_at_checked(1)) {
+        Some((first, rest)) if is_data_lake && first != "!" => {
+            format!("{}[{first}]{}", sql::glob(root), sql::glob(rest))
+        }
+        _ => sql::glob(folder),
+    };
+    let name = match depth {
         Depth::Folder => format!("{}*", sql::glob(prefix)),
         Depth::Subfolders if is_data_lake => "**".into(),
         Depth::Subfolders => format!("**/{}*", sql::glob(prefix)),
     };
-    let (pattern, prefix) = (sql::literal(&(sql::glob(folder) + &pattern)), sql::literal(prefix));
-    match connection.rows(&format!("FROM glob({pattern}) WHERE starts_with(parse_filename(file), {prefix})")) {
-        Err(cause) if is_data_lake && cause.message.contains("The specified path does not exist") => Ok(Vec::new()),
-        rows => rows?.iter().map(|row| Ok(respell(folder, row.get(0)?))).collect(),
-    }
+    let (pattern, prefix) = (sql::literal(&(place + &name)), sql::literal(prefix));
+    let rows = connection.rows(&format!("FROM glob({pattern}) WHERE starts_with(parse_filename(file), {prefix})"))?;
+    rows.iter().map(|row| Ok(respell(folder, row.get(0)?))).collect()
 }
 
 /// Azure's `container@account/` is listed as `account/container/`, which the user's secret may not cover.
@@ -68,16 +87,19 @@ fn respell(folder: &str, file: String) -> String {
 
 /// An error says that the store cannot be reached, and never that the file is gone.
 pub fn exists(connection: &Connection, path: &str) -> Result<bool> {
-    let (folder, name) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
-    Ok(find(connection, folder, name, Depth::Folder)?.iter().any(|found| found.ends_with(name)))
+    connection.value(&format!("SELECT count(*) > 0 FROM {}", look_up("glob", "file", path)))
 }
 
 /// `None` if the file is gone.
 pub fn read(connection: &Connection, path: &str) -> Result<Option<Vec<u8>>> {
-    match connection.rows(&format!("SELECT content FROM read_blob({})", sql::literal(&sql::glob(path)))) {
-        Ok(mut rows) if !rows.is_empty() => rows[0].take(0).map(Some),
-        _ if !exists(connection, path)? => Ok(None),
-        Ok(_) => bail!(Unavailable, "{path} is listed, but cannot be read"),
-        Err(cause) => Err(cause),
-    }
+    let mut rows = connection.rows(&format!("SELECT content FROM {}", look_up("read_blob", "filename", path)))?;
+    rows.pop().map(|mut row| row.take(0)).transpose()
+}
+
+/// A table with a row for the file, or none if it is gone. Elsewhere that takes a listing, and so a star. The Data Lake
+/// looks a plain path up, and fails to list a folder with a `%` in its name, as partitions have.
+fn look_up(function: &str, column: &str, path: &str) -> String {
+    let pattern = sql::glob(path) + if has_scheme(path, &DATA_LAKE) { "" } else { "*" };
+    let name = path.rsplit('/').next().unwrap_or(path);
+    format!("{function}({}) WHERE suffix({column}, {})", sql::literal(&pattern), sql::literal(name))
 }

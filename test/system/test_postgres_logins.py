@@ -8,7 +8,7 @@ import duckdb
 import pytest
 from workloads import CREATE, before_and_after_a_flush, write
 
-from harness import Lake, literal, rows, wait_until
+from harness import Lake, literal, rows, value, wait_until
 from harness.network import LOOPBACK
 from harness.postgres import Postgres
 

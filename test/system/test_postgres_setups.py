@@ -98,17 +98,34 @@ def test_plain_sql_can_change_a_table_that_is_new_under_a_publication(lake):
     assert before_and_after_a_flush(db) == [1]
 
 
-def test_a_conflict_is_known_in_any_language(lake):
-    db = lake.open(flusher=False)
-    rows(db, CREATE)
-    write(db, 0)
-    # Not every Postgres is built with its translations, so a trigger speaks for it, twice.
-    lake.wal("""
+def refuse_commits(lake, count, message):
+    """Not every Postgres is built with its translations, so a trigger speaks for it."""
+    lake.wal(f"""
         CREATE SEQUENCE tries;
         CREATE FUNCTION clash() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-            IF nextval('tries') <= 2 THEN RAISE 'ключ повторяется: "ducklake_snapshot_pkey"'; END IF;
+            IF nextval('tries') <= {count} THEN RAISE '{message}'; END IF;
             RETURN new;
         END $$;
         CREATE TRIGGER clash BEFORE INSERT ON lakefront.ducklake_snapshot FOR EACH ROW EXECUTE FUNCTION clash()""")
+
+
+def test_a_conflict_is_known_by_its_constraint(lake):
+    db = lake.open(flusher=False)
+    rows(db, CREATE)
+    write(db, 0)
+    refuse_commits(lake, 2, 'ключ повторяется: "ducklake_snapshot_pkey"')
     assert before_and_after_a_flush(db) == [0]
     assert lake.wal("SELECT last_value FROM tries") == [(3,)]
+
+
+def test_a_conflict_that_names_nothing_is_retried_where_errors_are_translated(lake):
+    lake.wal(f"""
+        CREATE FUNCTION pg_describe_object(oid, oid, integer) RETURNS text LANGUAGE sql AS $$ SELECT 'язык sql' $$;
+        ALTER DATABASE {lake.database} SET search_path = public, pg_catalog""")
+    db = lake.open(flusher=False)
+    rows(db, CREATE)
+    write(db, 0)
+    refuse_commits(lake, 1, "не удалось сериализовать доступ")
+    assert before_and_after_a_flush(db) == [0]
+    # By this word DuckLake carries the commit over a rival's.
+    assert value(db, "SELECT max(commit_extra_info) FROM ducklake_snapshots('lake')") == "concurrent"

@@ -3,9 +3,11 @@
 
 use super::publications::ADVICE;
 use crate::data::Value;
-use crate::error::{Error, Kind, error};
+use crate::error::{Error, Kind, Result, error};
 use crate::host::Connection;
-use crate::lake::{Catalog, Lake};
+use crate::lake::{Catalog, Lake, books};
+use crate::sql;
+use std::sync::atomic::Ordering;
 
 /// The constraints that fail when a rival has taken the same id, or has made the same table.
 pub const RIVALS_KEYS: [&str; 7] = [
@@ -35,6 +37,25 @@ impl Lake {
         // A deadlock and a failure to serialise name nothing. In another language they look like any other error, and
         // it is better to repeat one that lasts, up to the usual limit, than to give up on these.
         if self.translates(connection) { Error { kind: Kind::Conflict, ..cause } } else { cause }
+    }
+
+    /// Signs the open transaction. DuckLake carries a commit over a rival's only if it finds one of a few English words in
+    /// the error, and without that a flush never gets past a busy writer. The error quotes the statements that failed, so
+    /// on a server that translates, the snapshot's extra info brings such a word along.
+    pub(in crate::lake) fn sign_for_retries(
+        &self,
+        connection: &Connection,
+        attachment: &str,
+        message: &str,
+    ) -> Result<()> {
+        let has_failed = matches!(self.catalog, Catalog::Postgres(_)) && self.failed_commits.load(Ordering::SeqCst) > 0;
+        if !has_failed || !self.translates(connection) {
+            return books::sign(connection, attachment, message);
+        }
+        let (attachment, message) = (sql::literal(attachment), sql::literal(message));
+        connection.execute(&format!(
+            "CALL ducklake_set_commit_message({attachment}, 'lakefront', {message}, extra_info => 'concurrent')"
+        ))
     }
 
     fn translates(&self, connection: &Connection) -> bool {
