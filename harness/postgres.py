@@ -1,9 +1,11 @@
 """A throwaway Postgres server on loopback, with passwords and TLS."""
 
+import contextlib
 import os
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
@@ -63,6 +65,17 @@ class Postgres:
         (self._data / "pg_hba.conf").write_text(f"{access}\n")
         self._configure(settings)
         self.restart()
+
+    @contextlib.contextmanager
+    def losing_commits(self) -> Iterator[None]:
+        """What commits within the block is lost at its end, when a standby that lags behind takes the server's place."""
+        standby = self.folder / "standby"
+        self._run(self._programs / "pg_basebackup", "--no-sync", "--checkpoint=fast", "-D", standby, "-d", self.dsn())
+        yield
+        self.stop("immediate")
+        shutil.rmtree(self._data)
+        standby.rename(self._data)
+        self.start()
 
     def dsn(self, database: str = "postgres", **overrides: str | int | None) -> str:
         """A libpq connection string, without TLS unless `sslmode` is given. A key that is None is left out."""

@@ -1,6 +1,6 @@
 //! Durable cursors over either feed.
 
-use super::entries::{check_has_wal, trimmed};
+use super::entries::{check_has_wal, check_not_lost, trimmed};
 use super::snapshots::{Snapshots, expired, last_state};
 use super::{Entries, Limits};
 use crate::data::{Row, Table, row};
@@ -52,7 +52,7 @@ pub fn subscribe(store: &Store, connection: &Connection, wanted: &Subscription) 
             max_lag,
             lag: Duration::ZERO,
         };
-        check_not_ahead(position, head)?;
+        check_not_ahead(store, connection, *source, position)?;
         if is_expired(store, connection, &new)? {
             return Err(if *source == Source::Wal { trimmed(store, position as u64) } else { expired(position) });
         }
@@ -88,7 +88,7 @@ pub fn ack(store: &Store, connection: &Connection, name: &str, position: Option<
     else {
         return Ok(consumer.position);
     };
-    check_not_ahead(position, head(store, connection, consumer.source)?).context(|| subject(name))?;
+    check_not_ahead(store, connection, consumer.source, position).context(|| subject(name))?;
     store.log.move_consumer(name, position, lag(store, connection, consumer.source, position)?)?;
     Ok(position)
 }
@@ -151,7 +151,7 @@ pub fn list(store: &Store, connection: &Connection) -> Result<Vec<Row>> {
             &consumer.name,
             consumer.source.name(),
             consumer.table.as_ref().map(name),
-            consumer.position,
+            Some(consumer.position).filter(|_| !consumer.is_cut_off()),
             (head - consumer.position).max(0),
             if expired { consumer.lag } else { lag(store, connection, consumer.source, consumer.position)? },
             consumer.max_lag,
@@ -167,13 +167,24 @@ fn subject(name: &str) -> String {
 
 fn find(store: &Store, name: &str) -> Result<Consumer> {
     let found = store.log.consumer(name)?;
-    found.ok_or_else(|| error!(Invalid, "there is no {}: call lakefront_subscribe first", subject(name)))
+    let found =
+        found.ok_or_else(|| error!(Invalid, "there is no {}: call lakefront_subscribe first", subject(name)))?;
+    if found.is_cut_off() {
+        bail!(
+            Invalid,
+            "{} has acknowledged changes that the lake has lost, as in a restore: unsubscribe, and start on the full table again",
+            subject(name)
+        );
+    }
+    Ok(found)
 }
 
 /// The newest position.
 fn head(store: &Store, connection: &Connection, source: Source) -> Result<i64> {
+    // After a lost connection, this also finds out what the log has lost.
+    let newest = store.snapshot(connection)?;
     match source {
-        Source::Lake => Ok(store.snapshot(connection)?.id),
+        Source::Lake => Ok(newest.id),
         Source::Wal => check_has_wal(store).and_then(|()| store.log.end_patiently()).map(|end| end as i64),
     }
 }
@@ -189,7 +200,11 @@ fn lag(store: &Store, connection: &Connection, source: Source, position: i64) ->
     Ok(Duration::from_micros(age.unwrap_or_default().max(0) as u64))
 }
 
-fn check_not_ahead(position: i64, head: i64) -> Result<()> {
+fn check_not_ahead(store: &Store, connection: &Connection, source: Source, position: i64) -> Result<()> {
+    let head = head(store, connection, source)?;
+    if source == Source::Wal {
+        check_not_lost(store, position as u64)?;
+    }
     if position > head {
         bail!(
             Invalid,
@@ -201,6 +216,7 @@ fn check_not_ahead(position: i64, head: i64) -> Result<()> {
 
 fn is_expired(store: &Store, connection: &Connection, consumer: &Consumer) -> Result<bool> {
     match consumer.source {
+        _ if consumer.is_cut_off() => Ok(true),
         Source::Lake => Ok(store.lake.bounds(connection, Some(consumer.position))?.expired
             || store.lake.was_repaired(connection, consumer.table.as_ref().map(|(id, _)| *id), consumer.position)?),
         Source::Wal => Ok(store.log.control()?.trimmed as i64 > consumer.position),

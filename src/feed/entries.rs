@@ -7,7 +7,7 @@ use crate::error::{Error, Kind, Result, bail, error};
 use crate::host::{Bound, Connection, Pool};
 use crate::pending::{align, json_rows};
 use crate::store::Store;
-use crate::wal::{Entry, PAGE_BYTES};
+use crate::wal::{Entry, History, PAGE_BYTES};
 use std::sync::Arc;
 
 /// A guess that keeps a read with a small `max_rows` from fetching a whole page.
@@ -17,6 +17,8 @@ const BYTES_A_ROW: u64 = 1024;
 pub struct Entries {
     /// `None` covers the lake.
     table: Option<Arc<Table>>,
+    /// In which `end` was found.
+    history: History,
     /// No entry up to here has a row for this read.
     pub skipped_to: u64,
     after: u64,
@@ -40,10 +42,25 @@ pub(super) fn check_has_wal(store: &Store) -> Result<()> {
 }
 
 pub(super) fn trimmed(store: &Store, after: u64) -> Error {
-    error!(
-        Invalid,
-        "the WAL has been trimmed, so the writes after LSN {after} are gone. To start again, read the live views and \
-         {}_live._lakefront.position in one transaction, and give that lsn as after (unsubscribe a consumer first)",
+    error!(Invalid, "the WAL has been trimmed, so the writes after LSN {after} are gone. {}", start_again(store))
+}
+
+/// Fails if a reader that stands at `lsn` has had entries that the log no longer has.
+pub(super) fn check_not_lost(store: &Store, lsn: u64) -> Result<()> {
+    if store.log.has_lost(lsn)? {
+        bail!(
+            Invalid,
+            "LSN {lsn} is of a write that the WAL has lost, as in a failover or a restore. {}",
+            start_again(store)
+        );
+    }
+    Ok(())
+}
+
+fn start_again(store: &Store) -> String {
+    format!(
+        "To start again, read the live views and {}_live._lakefront.position in one transaction, and give that lsn as \
+     after (unsubscribe a consumer first)",
         store.lake.name
     )
 }
@@ -72,12 +89,19 @@ impl Entries {
         limits: Limits,
     ) -> Result<Self> {
         check_has_wal(store)?;
+        // After a lost connection, this finds out what the log has lost.
+        let history = store.dated_schema(&*pool.get()?)?.history;
         let after = after.map_or_else(|| store.log.control().map(|control| control.trimmed), Ok)?;
         let mut read =
-            Self { table, skipped_to: after, after, end: after, quota: Quota::new(limits), first_page: None };
+            Self { table, history, skipped_to: after, after, end: after, quota: Quota::new(limits), first_page: None };
         let mut has_waited = false;
         wait_until(store, limits.wait, || {
             let (end, had_waited) = (store.log.end_patiently()?, std::mem::replace(&mut has_waited, true));
+            if store.log.history() != read.history {
+                read.history = store.dated_schema(&*pool.get()?)?.history;
+                (read.after, read.skipped_to) = (after, after);
+            }
+            check_not_lost(store, after)?;
             if after > end {
                 bail!(Invalid, "after is {after}, past the WAL's end at {end}: pass an LSN that this lake has given");
             }
@@ -108,6 +132,7 @@ impl Entries {
         }
         while self.after < self.end && !self.quota.is_full {
             let entries = self.read(store)?;
+            store.log.check_history(self.history)?;
             self.after = entries.last().map_or(self.end, |entry| entry.lsn);
             let mut steps = Vec::new();
             for entry in &entries {

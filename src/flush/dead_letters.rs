@@ -1,13 +1,15 @@
 //! Entries that can no longer be applied, as rows of `_lakefront.dead_letters`.
 
+use super::{Doomed, Scope};
 use crate::data::{Batch, Op, Row, Type, Value, row};
 use crate::error::{Error, Result};
 use crate::fit::escape_placeholders;
-use crate::host::Connection;
+use crate::host::{Connection, Pool};
 use crate::lake::books;
 use crate::pending::json_rows;
 use crate::store::Store;
 use crate::wal::Entry;
+use std::sync::Arc;
 
 /// A row for each run of one operation on one table.
 pub fn compose(connection: &Connection, dead: &[(Entry, Error)]) -> Result<Batch> {
@@ -36,13 +38,36 @@ pub fn for_damaged(lsn: u64, bytes: &[u8]) -> Result<Batch> {
     batch(vec![row![lsn, 0u64, Value::Null, Value::Null, rows, error]])
 }
 
-/// The query that lists them, if the lake can have any.
-pub fn query(store: &Store, connection: &Connection) -> Result<Option<String>> {
-    Ok(store.has_books(connection)?.then(|| books::dead_letters_sql(&store.twin.name)))
+/// `lsn, table_name, op, rows, error`: those that the lake has, and then those that are still pending.
+pub fn list(
+    store: &Store,
+    pool: &Arc<Pool>,
+    doomed: &Doomed,
+) -> Result<impl Iterator<Item = Result<Batch>> + Send + use<>> {
+    let connection = pool.get_for_stream()?;
+    let (position, unfit) = doomed.find(store, &connection)?;
+    let mut pending = compose(&connection, &unfit)?;
+    pending.columns.remove(1);
+    pending.columns[3].ty = Type::Json;
+    let query = books::dead_letters_sql(&store.twin.name, position.snapshot.id);
+    let stored = (!position.schema.books.is_empty()).then(|| connection.stream(&query)).transpose()?;
+    Ok(stored.into_iter().flatten().chain([Ok(pending)]))
+}
+
+/// How many entries are dead, the pending ones included.
+pub fn count(store: &Store, connection: &Connection, doomed: &Doomed) -> Result<u64> {
+    let (position, unfit) = doomed.find(store, connection)?;
+    if position.schema.books.is_empty() {
+        return Ok(0);
+    }
+    Ok(books::dead_letter_count(connection, &store.twin.name, position.snapshot.id)? + unfit.len() as u64)
 }
 
 /// Deletes those up to an LSN, and returns their number.
-pub fn purge(store: &Store, connection: &Connection, up_to: i64) -> Result<u64> {
+pub fn purge(store: &Store, connection: &Connection, doomed: &Doomed, up_to: i64) -> Result<u64> {
+    if doomed.find(store, connection)?.1.iter().any(|(entry, _)| entry.lsn as i64 <= up_to) {
+        super::flush(store, connection, Scope::All)?;
+    }
     let purge = || books::purge_dead_letters(connection, &store.twin.name, up_to);
     if store.has_books(connection)? { store.change_books(connection, "purge dead letters", purge) } else { Ok(0) }
 }

@@ -5,6 +5,7 @@ use crate::store::Store;
 use crate::time::{WAIT_LIMIT, micros, now_micros, poll};
 use crate::wal::Backlog;
 use parking_lot::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 #[derive(Default)]
 pub struct Meter {
@@ -12,6 +13,8 @@ pub struct Meter {
     polled: Mutex<Backlog>,
     /// That, and what this process has written since.
     estimate: Mutex<Backlog>,
+    /// The bytes that this process has written since it last looked for tables that are held back.
+    unwatched: AtomicU64,
 }
 
 impl Meter {
@@ -32,6 +35,15 @@ impl Meter {
         estimate.rows += rows;
         estimate.bytes += bytes;
         estimate.since.get_or_insert_with(now_micros);
+    }
+
+    /// Counts a write, and says whether so much has been written that a table which is held back may be full by now.
+    pub fn is_time_to_look(&self, store: &Store, bytes: u64) -> bool {
+        let is_time = self.unwatched.fetch_add(bytes, Ordering::Relaxed) + bytes > store.tuning.max_pending_bytes / 4;
+        if is_time {
+            self.unwatched.store(0, Ordering::Relaxed);
+        }
+        is_time
     }
 
     /// At half the limit in bytes too, so that writers seldom meet it.

@@ -111,7 +111,7 @@ fn close(database: &Database, call: &Call) -> Result<Output> {
 
 fn flush(database: &Database, call: &Call) -> Result<Output> {
     let lake = named_lake(database, call)?;
-    let flushed = lake.with(|_, connection| lake.flush(connection))?;
+    let flushed = lake.with(|_, connection| lake.flush(connection, flush::Scope::All))?;
     let lsn = lake.store.has_wal().then_some(flushed.lsn);
     Ok(Output::row(row![lsn, flushed.row_count, flushed.snapshot_id]))
 }

@@ -162,14 +162,14 @@ fn reset_producer(database: &Database, call: &Call) -> Result<Output> {
 }
 
 fn list_dead_letters(database: &Database, call: &Call) -> Result<Output> {
-    let query = on_lake(database, call, dead_letters::query)?;
-    let stream = query.map(|query| database.pool.get_for_stream()?.stream(&query));
-    Ok(Output::Streams(Box::new(stream.into_iter())))
+    let lake = named_lake(database, call)?;
+    Ok(Output::Batches(Box::new(lake.with(|store, _| dead_letters::list(store, &database.pool, &lake.doomed))?)))
 }
 
 fn purge_dead_letters(database: &Database, call: &Call) -> Result<Output> {
     // `max(lsn)` of no dead letters is NULL, and must not purge those that have come since.
     let up_to = if call.column("up_to")?.is_some() { call.get_or("up_to", 0)? } else { i64::MAX };
-    let count = on_lake(database, call, |store, connection| dead_letters::purge(store, connection, up_to))?;
+    let lake = named_lake(database, call)?;
+    let count = lake.with(|store, connection| dead_letters::purge(store, connection, &lake.doomed, up_to))?;
     Ok(Output::row(row![count]))
 }

@@ -8,7 +8,9 @@ use crate::host::Connection;
 use crate::storage::data_path::check_scheme;
 use crate::{disk, sql};
 use parking_lot::Mutex;
+use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::atomic::Ordering;
 
 const SQLITE_OPTIONS: &str = "META_JOURNAL_MODE 'WAL', META_BUSY_TIMEOUT 30000";
 
@@ -158,6 +160,31 @@ impl Lake {
         if self.options.contains_key("meta_secret") { postgres::drop_secret(connection, &self.name) } else { Ok(()) }
     }
 
+    /// Replaces the attachment and its twin by new ones of the same names. After an error it can be called again.
+    pub fn attach_anew(&self, connection: &Connection, twin: &Twin) -> Result<()> {
+        if !self.is_attached(connection)? {
+            bail!(Closed, "it has been closed or detached: open it again");
+        }
+        self.oid.store(super::ATTACHING, Ordering::SeqCst);
+        twin.detach(connection).and(connection.detach(&self.name))?;
+        self.failed_commits.store(0, Ordering::SeqCst);
+        self.attach_as(connection, &self.name, self.options.clone())?;
+        twin.attach_to(connection, self)?;
+        self.oid.store(Self::find(connection, &self.name)?.oid.load(Ordering::SeqCst), Ordering::SeqCst);
+        Ok(())
+    }
+
+    /// `options` are as `duckdb_databases()` shows them.
+    fn attach_as(&self, connection: &Connection, name: &str, mut options: BTreeMap<String, String>) -> Result<()> {
+        options.remove("metadata_parameters");
+        let options = options.iter().map(|(option, value)| {
+            // DuckLake does not take these two as text.
+            let is_flag = matches!(option.as_str(), "encrypted" | "override_data_path");
+            format!("{} {}{}", sql::identifier(option), sql::literal(value), if is_flag { "::BOOLEAN" } else { "" })
+        });
+        attach(connection, &self.path, name, options.chain(self.read_only.then(|| "READ_ONLY".into())).collect())
+    }
+
     /// Refuses a lake that the user attached in a way that lakefront cannot work with.
     pub fn check_adoptable(&self, connection: &Connection) -> Result<()> {
         if self.options.keys().any(|option| option.starts_with("snapshot_")) {
@@ -187,18 +214,17 @@ pub struct Twin {
 impl Twin {
     pub fn attach(connection: &Connection, lake: &Lake) -> Result<Self> {
         let name = format!("__lakefront_{}_{:08x}", lake.name, uuid::Uuid::new_v4().as_fields().0);
+        let twin = Self { name, options: Mutex::default() };
+        twin.attach_to(connection, lake).map(|()| twin)
+    }
+
+    fn attach_to(&self, connection: &Connection, lake: &Lake) -> Result<()> {
         let mut options = lake.options.clone();
-        options.remove("metadata_parameters");
         options.insert("hidden".into(), "true".into());
         options.insert("metadata_catalog".into(), lake.metadata_catalog.clone());
         options.insert("data_inlining_row_limit".into(), "0".into());
-        let options = options.iter().map(|(option, value)| {
-            // DuckLake does not take these two as text.
-            let is_flag = matches!(option.as_str(), "encrypted" | "override_data_path");
-            format!("{} {}{}", sql::identifier(option), sql::literal(value), if is_flag { "::BOOLEAN" } else { "" })
-        });
-        attach(connection, &lake.path, &name, options.chain(lake.read_only.then(|| "READ_ONLY".into())).collect())?;
-        Ok(Self { name, options: Mutex::default() })
+        self.options.lock().clear();
+        lake.attach_as(connection, &self.name, options)
     }
 
     pub fn detach(&self, connection: &Connection) -> Result<()> {

@@ -13,7 +13,9 @@ use std::time::Duration;
 pub const SCHEMA: &str = "_lakefront";
 /// How the commit message of a flush begins. Its new watermark follows.
 pub const FLUSH_MESSAGE: &str = "flush up to LSN";
-const FORMAT: u64 = 1;
+pub(super) const FORMAT: u64 = 1;
+/// The books have this format while a table is held back, and only then.
+pub(super) const FORMAT_WITH_HOLDS: u64 = 2;
 
 const TABLES: [(&str, &str); 5] = [
     ("settings", "name VARCHAR, value VARCHAR"),
@@ -77,6 +79,8 @@ pub fn create(connection: &Connection, lake: &str, settings: &Settings, inlines:
         sign(connection, lake, "store the settings")?;
         let watermark = table(lake, "watermark");
         connection.execute(&format!("INSERT INTO {watermark} SELECT 0 WHERE NOT EXISTS (FROM {watermark})"))?;
+        let stored = table(lake, "settings");
+        connection.execute(&format!("DELETE FROM {stored}; INSERT INTO {stored} VALUES ('format', '{FORMAT}')"))?;
         set_settings(connection, lake, settings)
     })
 }
@@ -102,9 +106,12 @@ pub fn settings(connection: &Connection, lake: &str) -> Result<Option<Settings>>
     };
     match number("format")? {
         None => return Ok(None),
-        Some(..=FORMAT) => {}
+        Some(..=FORMAT_WITH_HOLDS) => {}
         Some(format) => {
-            bail!(Invalid, "{SCHEMA} has format {format}, from a newer lakefront (this one reads {FORMAT}): upgrade")
+            bail!(
+                Invalid,
+                "{SCHEMA} has format {format}, from a newer lakefront (this one reads {FORMAT_WITH_HOLDS}): upgrade"
+            )
         }
     }
     Ok(Some(Settings {
@@ -116,34 +123,15 @@ pub fn settings(connection: &Connection, lake: &str) -> Result<Option<Settings>>
 
 pub fn set_settings(connection: &Connection, lake: &str, settings: &Settings) -> Result<()> {
     let mut rows = vec![
-        format!("('format', '{FORMAT}')"),
         format!("('write_path', '{}')", settings.write_path.name()),
         format!("('wal_retention', '{}')", micros(settings.wal_retention)),
     ];
     rows.extend(settings.retention.map(|retention| format!("('retention', '{}')", micros(retention))));
     let table = table(lake, "settings");
-    connection.execute(&format!("DELETE FROM {table}; INSERT INTO {table} VALUES {}", sql::list(rows)))
-}
-
-/// The LSN up to which a snapshot holds the log.
-pub fn watermark(connection: &Connection, lake: &str, snapshot: i64) -> Result<u64> {
-    match &connection.rows(&format!("FROM {} AT (VERSION => {snapshot})", table(lake, "watermark")))?[..] {
-        [row] => row.get(0),
-        rows => bail!(
-            Corrupt,
-            "{SCHEMA}.watermark has {} rows instead of one: by plain SQL, leave one with the last flushed LSN",
-            rows.len()
-        ),
-    }
-}
-
-/// The fence: of two transactions that do this at once, one fails to commit.
-pub fn move_watermark(connection: &Connection, lake: &str, from: u64, to: u64) -> Result<()> {
-    let update = format!("UPDATE {} SET lsn = {to} WHERE lsn = {from}", table(lake, "watermark"));
-    if connection.value::<u64>(&update)? != 1 {
-        bail!(Conflict, "another process has flushed meanwhile");
-    }
-    Ok(())
+    connection.execute(&format!(
+        "DELETE FROM {table} WHERE name NOT IN ('format', 'held'); INSERT INTO {table} VALUES {}",
+        sql::list(rows)
+    ))
 }
 
 /// The ids of each table's key columns.
@@ -188,16 +176,17 @@ pub fn add_dead_letters(connection: &Connection, lake: &str, letters: Batch) -> 
     connection.execute(&format!("INSERT INTO {} FROM {staged}", table(lake, "dead_letters")))
 }
 
-pub fn dead_letters_sql(lake: &str) -> String {
+pub fn dead_letters_sql(lake: &str, snapshot: i64) -> String {
     format!(
-        "SELECT lsn, table_name, op, rows::JSON AS rows, error FROM {} ORDER BY lsn, step",
+        "SELECT lsn, table_name, op, rows::JSON AS rows, error FROM {} AT (VERSION => {snapshot}) ORDER BY lsn, step",
         table(lake, "dead_letters")
     )
 }
 
 /// How many entries are dead.
-pub fn dead_letter_count(connection: &Connection, lake: &str) -> Result<u64> {
-    connection.value(&format!("SELECT count(DISTINCT lsn) FROM {}", table(lake, "dead_letters")))
+pub fn dead_letter_count(connection: &Connection, lake: &str, snapshot: i64) -> Result<u64> {
+    connection
+        .value(&format!("SELECT count(DISTINCT lsn) FROM {} AT (VERSION => {snapshot})", table(lake, "dead_letters")))
 }
 
 pub fn purge_dead_letters(connection: &Connection, lake: &str, up_to: i64) -> Result<u64> {

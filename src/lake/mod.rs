@@ -26,8 +26,10 @@ mod namespaces;
 mod new_files;
 mod schema;
 mod snapshot;
+mod sorting;
 mod statistics;
 mod text_bounds;
+mod watermark;
 mod widening;
 pub mod working;
 
@@ -49,6 +51,8 @@ pub use namespaces::Namespace;
 pub use new_files::Spare;
 pub use schema::Schema;
 pub use snapshot::Snapshot;
+pub use sorting::with_macros;
+pub use watermark::{Held, Watermark};
 
 use crate::data::Value;
 use crate::error::{Result, bail};
@@ -56,7 +60,10 @@ use crate::host::Connection;
 use crate::sql;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
+
+/// Stands for the id of an attachment while lakefront replaces it.
+const ATTACHING: i64 = -1;
 
 /// An attached DuckLake, whoever attached it.
 #[derive(Clone)]
@@ -72,8 +79,8 @@ pub struct Lake {
     /// What followed `ducklake:` in its `ATTACH`, and the options.
     path: String,
     options: BTreeMap<String, String>,
-    /// Tells this attachment from a later one of the same name.
-    oid: i64,
+    /// Tells this attachment from a later one of the same name, or is [`ATTACHING`].
+    oid: Arc<AtomicI64>,
     /// DuckLake keeps a connection to the database for each commit that failed, until the lake is detached.
     pub failed_commits: Arc<AtomicUsize>,
     known_doubts: Arc<doubts::KnownDoubts>,
@@ -116,7 +123,7 @@ impl Lake {
             metadata_schema: schema.map_or(default_schema, String::as_str).to_owned(),
             data_path: data_path.clone(),
             read_only: found.get(3)?,
-            oid: found.get(6)?,
+            oid: Arc::new(AtomicI64::new(found.get(6)?)),
             failed_commits: Arc::default(),
             known_doubts: Arc::default(),
             name,
@@ -127,8 +134,10 @@ impl Lake {
     }
 
     pub fn is_attached(&self, connection: &Connection) -> Result<bool> {
+        let oid = self.oid.load(Ordering::SeqCst);
         let attached = connection.batch("SELECT database_oid FROM duckdb_databases()")?.rows()?;
-        Ok(attached.iter().any(|row| row.0 == [Value::Int(self.oid)]))
+        let is_replaced = oid == ATTACHING || oid != self.oid.load(Ordering::SeqCst);
+        Ok(is_replaced || attached.iter().any(|row| row.0 == [Value::Int(oid)]))
     }
 
     /// One of the catalog's tables, in DuckDB's SQL: `lake.metadata("ducklake_table")`.

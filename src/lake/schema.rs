@@ -16,6 +16,8 @@ pub struct Schema {
     pub tables: BTreeMap<i64, Arc<Table>>,
     /// lakefront's own.
     pub books: Vec<Arc<Table>>,
+    /// The names of the schemas that have macros.
+    pub macro_schemas: Vec<String>,
     ids: HashMap<(String, String), i64>,
     folders: HashMap<i64, String>,
     schemas: Vec<String>,
@@ -37,8 +39,9 @@ impl Schema {
             let path = row.get::<Option<String>>(2)?.unwrap_or_default();
             Ok(if row.get::<Option<bool>>(3)? == Some(false) { path } else { format!("{parent}{path}") })
         };
-        let (lake_id, tables, books, ids, folders, schemas) = Default::default();
-        let mut loaded = Self { version: snapshot.schema_version, lake_id, tables, books, ids, folders, schemas };
+        let (lake_id, tables, books, macro_schemas, ids, folders, schemas) = Default::default();
+        let mut loaded =
+            Self { version: snapshot.schema_version, lake_id, tables, books, macro_schemas, ids, folders, schemas };
 
         let mut schemas = HashMap::new();
         let can_nest = lake.columns_of(connection, "ducklake_schema")?.iter().any(|name| name == "parent_schema_id");
@@ -57,6 +60,9 @@ impl Schema {
             }
             loaded.schemas.push(name.clone());
             schemas.insert(row.get::<i64>(0)?, (name, folder(&lake.data_path, &row)?));
+        }
+        for row in current("DISTINCT schema_id", "ducklake_macro")? {
+            loaded.macro_schemas.extend(schemas.get(&row.get::<i64>(0)?).map(|(name, _)| name.clone()));
         }
         let mut columns = Columns::new();
         let wanted = "column_order, table_id, parent_column, column_id, column_name, column_type, nulls_allowed,

@@ -39,10 +39,12 @@ impl Lake {
         })
     }
 
-    /// As [`Lake::snapshot`], in one round trip on a connection of our own.
-    pub fn snapshot_in(&self, postgres: &Session) -> Result<Snapshot> {
-        let table = self.postgres_table("ducklake_snapshot");
-        Snapshot::from_rows(&postgres.query(&format!("SELECT snapshot_id, schema_version FROM {table} {NEWEST}"), &[])?)
+    /// As [`Lake::snapshot`], in one round trip on a connection of our own, and with its time in microseconds since 1970.
+    pub fn snapshot_in(&self, postgres: &Session) -> Result<(Snapshot, i64)> {
+        let (table, time) =
+            (self.postgres_table("ducklake_snapshot"), "CAST(date_part('epoch', snapshot_time) * 1000000 AS BIGINT)");
+        let rows = postgres.query(&format!("SELECT snapshot_id, schema_version, {time} FROM {table} {NEWEST}"), &[])?;
+        Ok((Snapshot::from_rows(&rows)?, rows[0].get(2)?))
     }
 
     /// Postgres's SQL for the schema's version.

@@ -8,10 +8,11 @@ pub use query::{Part, overlay};
 pub use views::database_name;
 
 use crate::data::Table;
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, bail};
 use crate::host::Connection;
 use crate::pending::Net;
 use crate::store::{Position, Store};
+use crate::wal::Log;
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -26,6 +27,8 @@ pub struct Live {
     pub views: Views,
     pins: Mutex<Pins>,
     tail: Mutex<Tail>,
+    /// By table id, for the tables that the shared tail cannot serve.
+    own_tails: Mutex<HashMap<i64, Tail>>,
 }
 
 /// A user's transaction.
@@ -53,21 +56,16 @@ struct Pins {
 }
 
 impl Pin {
-    /// The log is asked first. The snapshot then knows every table that the entries name.
-    pub fn now(store: &Store, connection: &Connection) -> Result<Self> {
-        Self::at(store, connection, if store.has_wal() { store.log.end()? } else { 0 })
-    }
-
-    /// For a caller that has just asked the log for its end.
-    pub fn at(store: &Store, connection: &Connection, end: u64) -> Result<Self> {
-        let position = store.position(connection)?;
-        Ok(Self { end: end.max(position.watermark), position, made: Instant::now(), nets: Mutex::default() })
+    /// `find_end` is one of the log's ways to find its end.
+    pub fn now(store: &Store, connection: &Connection, find_end: fn(&Log) -> Result<u64>) -> Result<Self> {
+        let (end, position) = store.end_and_position(connection, find_end)?;
+        Ok(Self { end, position, made: Instant::now(), nets: Mutex::default() })
     }
 }
 
 impl Live {
     pub fn new(lake: &str) -> Self {
-        Self { views: Views::new(lake), pins: Mutex::default(), tail: Mutex::default() }
+        Self { views: Views::new(lake), pins: Mutex::default(), tail: Mutex::default(), own_tails: Mutex::default() }
     }
 
     /// Made when the transaction first asks.
@@ -80,7 +78,7 @@ impl Live {
             }
             _ => drop(pins),
         }
-        let pin = Arc::new(Pin::now(store, connection)?);
+        let pin = Arc::new(Pin::now(store, connection, Log::end)?);
         let mut pins = self.pins.lock();
         pins.held.insert(reader.connection, (reader.transaction, pin.clone()));
         if pins.held.len() > MAX_PINS {
@@ -94,26 +92,33 @@ impl Live {
 
     /// What is pending for a table of the pin's schema, if anything is.
     pub fn net(&self, store: &Store, connection: &Connection, pin: &Pin, table: &Table) -> Result<Option<Arc<Net>>> {
-        if pin.end == pin.position.watermark {
+        let watermark = &pin.position.watermark;
+        if pin.end == watermark.of(table.id) {
             return Ok(None);
         }
         if let Some(net) = pin.nets.lock().get(&table.id) {
             return Ok(net.clone());
         }
-        let mut tail = self.tail.lock();
-        let net = if tail.can_serve(pin) {
-            tail.net(store, connection, pin, table)?
-        } else {
-            drop(tail);
-            let net = Tail::default().net(store, connection, pin, table);
-            net.context(|| "this transaction is too old to be served: start a new one")?
+        // A table that is held back needs older entries than the others, and another table's entries may be what fails.
+        let shared =
+            (!watermark.held.contains_key(&table.id)).then(|| self.tail.lock().net(store, connection, pin, table));
+        let net = match shared {
+            Some(Ok(net)) => net,
+            _ => {
+                let mut tails = self.own_tails.lock();
+                tails.entry(table.id).or_insert_with(|| Tail::of_table(table.id)).net(store, connection, pin, table)?
+            }
         };
         pin.nets.lock().insert(table.id, net.clone());
         Ok(net)
     }
 
     /// Frees what the lake holds by now, and what only a pin keeps in memory. An old transaction fetches it again.
-    pub fn evict(&self, flushed: u64) {
+    pub fn evict(&self, store: &Store, flushed: u64) {
+        if let Some(mut tails) = self.own_tails.try_lock().filter(|tails| !tails.is_empty()) {
+            let held = store.known_watermark().held;
+            tails.retain(|id, _| held.contains_key(id));
+        }
         self.tail.try_lock().into_iter().for_each(|mut tail| tail.evict(flushed));
         self.pins.lock().held.values().for_each(|(_, pin)| pin.nets.lock().clear());
     }

@@ -2,18 +2,21 @@
 
 use super::Pin;
 use crate::data::{Changes, Table};
-use crate::error::Result;
+use crate::error::{Context, Result};
 use crate::host::Connection;
 use crate::pending::{Net, Resolved, fold, resolve};
 use crate::store::Store;
-use crate::wal::PAGE_BYTES;
+use crate::wal::{History, PAGE_BYTES};
 use std::collections::HashMap;
 use std::sync::Arc;
 
 /// Holds every entry above `floor` and up to `end`, as one version of the schema sees it.
 #[derive(Default)]
 pub struct Tail {
-    schema_version: i64,
+    /// If it is for one table, it passes over the entries that do not touch it.
+    table_id: Option<i64>,
+    /// Of the schema.
+    date: (History, i64),
     floor: u64,
     end: u64,
     resolved: Resolved,
@@ -22,9 +25,8 @@ pub struct Tail {
 }
 
 impl Tail {
-    /// It only moves forward.
-    pub fn can_serve(&self, pin: &Pin) -> bool {
-        self.schema_version <= pin.position.schema.version && self.floor <= pin.position.watermark
+    pub fn of_table(table_id: i64) -> Self {
+        Self { table_id: Some(table_id), ..Self::default() }
     }
 
     pub fn net(
@@ -34,15 +36,29 @@ impl Tail {
         pin: &Pin,
         table: &Table,
     ) -> Result<Option<Arc<Net>>> {
-        let (schema, watermark) = (&pin.position.schema, pin.position.watermark);
-        if self.schema_version != schema.version || self.end < watermark {
-            *self = Self { schema_version: schema.version, floor: watermark, end: watermark, ..Self::default() };
+        let (date, watermark) = (pin.position.dated_schema().date(), pin.position.watermark.of(table.id));
+        let empty = Self { table_id: self.table_id, date, floor: watermark, end: watermark, ..Self::default() };
+        // It only moves forward, so an old transaction reads what it needs for itself.
+        if self.date > date || self.date == date && self.floor > watermark {
+            let net = { empty }.fold(store, connection, pin, table);
+            return net.context(|| "this transaction is too old to be served: start a new one");
         }
+        if self.date < date || self.end < watermark {
+            *self = empty;
+        }
+        self.fold(store, connection, pin, table)
+    }
+
+    fn fold(&mut self, store: &Store, connection: &Connection, pin: &Pin, table: &Table) -> Result<Option<Arc<Net>>> {
+        let (schema, watermark) = (&pin.position.schema, pin.position.watermark.of(table.id));
         while self.end < pin.end {
-            let entries = store.log.read(self.end, pin.end, PAGE_BYTES)?;
+            let mut entries = store.log.read(self.end, pin.end, PAGE_BYTES)?;
+            store.log.check_history(pin.position.history)?;
+            let last = entries.last().map_or(pin.end, |entry| entry.lsn);
+            entries.retain(|entry| self.table_id.is_none_or(|own| entry.table_ids().any(|id| id == own)));
             let mut page = Resolved::default();
             resolve(connection, schema, &entries, &mut page)?;
-            self.end = entries.last().map_or(pin.end, |entry| entry.lsn);
+            self.end = last;
             for part in page.tables.into_values().flatten() {
                 push(self.resolved.tables.entry(part.table.id).or_default(), part);
             }

@@ -2,11 +2,13 @@
 
 use super::Reader;
 use crate::data::Table;
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Kind, Result};
 use crate::host::Connection;
 use crate::lake::{Schema, books, is_name_taken};
 use crate::sql;
+use crate::store::DatedSchema;
 use parking_lot::Mutex;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 const READER: &str = "current_connection_id(), current_transaction_id()";
@@ -19,14 +21,22 @@ pub struct Views {
     lake: String,
     database: String,
     /// What the views were made from.
-    shown: Mutex<Option<Arc<Schema>>>,
+    shown: Mutex<Option<DatedSchema>>,
+    /// By table id, why DuckDB would not make a view.
+    refused: Mutex<BTreeMap<i64, Error>>,
     /// The connection that is making views, and from what.
     creating: Mutex<Option<(u64, Arc<Schema>)>>,
 }
 
 impl Views {
     pub(super) fn new(lake: &str) -> Self {
-        Self { lake: lake.into(), database: database_name(lake), shown: Mutex::default(), creating: Mutex::default() }
+        Self {
+            lake: lake.into(),
+            database: database_name(lake),
+            shown: Mutex::default(),
+            refused: Mutex::default(),
+            creating: Mutex::default(),
+        }
     }
 
     pub fn attach(&self, connection: &Connection) -> Result<()> {
@@ -48,16 +58,22 @@ impl Views {
         connection.detach(&self.database)
     }
 
-    pub fn are_current(&self, schema: &Schema) -> bool {
-        self.shown.lock().as_ref().is_some_and(|shown| shown.version >= schema.version)
+    pub fn are_current(&self, schema: &DatedSchema) -> bool {
+        self.shown.lock().as_ref().is_some_and(|shown| shown.date() >= schema.date())
+    }
+
+    /// Fails while any table has no view.
+    pub fn check_complete(&self) -> Result<()> {
+        self.refused.lock().values().next().cloned().map_or(Ok(()), Err)
     }
 
     /// A view whose table has changed would read right as it is. It is made again so that it describes itself right.
-    pub fn sync(&self, connection: &Connection, schema: &Arc<Schema>) -> Result<()> {
-        let mut shown = self.shown.lock();
-        if shown.as_ref().is_some_and(|shown| shown.version >= schema.version) {
+    pub fn sync(&self, connection: &Connection, dated: &DatedSchema) -> Result<()> {
+        let mut last = self.shown.lock();
+        if last.as_ref().is_some_and(|shown| shown.date() >= dated.date()) {
             return Ok(());
         }
+        let (schema, shown) = (&dated.schema, last.as_ref().map(|shown| &shown.schema));
         let is_in = |schema: &Schema, table: &Table| {
             schema.tables.get(&table.id).is_some_and(|same| same.layout == table.layout)
         };
@@ -66,24 +82,28 @@ impl Views {
             let (schema, view) = (sql::path(&[&self.database, schema]), sql::path(&[&self.database, schema, name]));
             format!("CREATE SCHEMA IF NOT EXISTS {schema}; CREATE OR REPLACE VIEW {view} AS FROM query({call});")
         };
+        let mut refused = self.refused.lock().clone();
         let old = shown.iter().flat_map(|shown| shown.tables.values()).filter(|table| !is_in(schema, table));
-        let mut script: String =
-            old.map(|table| format!("DROP VIEW IF EXISTS {};", table.path(&self.database))).collect();
-        for table in schema.tables.values().filter(|table| !shown.as_ref().is_some_and(|shown| is_in(shown, table))) {
+        let mut statements: Vec<_> = old
+            .filter(|table| refused.remove(&table.id).is_none())
+            .map(|table| (None, format!("DROP VIEW IF EXISTS {};", table.path(&self.database))))
+            .collect();
+        for table in schema.tables.values().filter(|table| !shown.is_some_and(|shown| is_in(shown, table))) {
             let (schema, name) = (sql::literal(&table.schema), sql::literal(&table.name));
-            script +=
-                &create(&table.schema, &table.name, format!("__lakefront_view({lake}, {READER}, {schema}, {name})"));
+            let call = format!("__lakefront_view({lake}, {READER}, {schema}, {name})");
+            statements.push((Some(table), create(&table.schema, &table.name, call)));
         }
         if shown.is_none() {
-            script += &create(books::SCHEMA, "position", format!("__lakefront_position({lake}, {READER})"));
+            statements
+                .push((None, create(books::SCHEMA, "position", format!("__lakefront_position({lake}, {READER})"))));
         }
-        if !script.is_empty() {
+        if !statements.is_empty() {
             *self.creating.lock() = Some((connection.value("SELECT current_connection_id()")?, schema.clone()));
-            let outcome = connection.transaction(|| connection.execute(&script));
+            let outcome = run(connection, statements, &mut refused);
             *self.creating.lock() = None;
             outcome?;
         }
-        *shown = Some(schema.clone());
+        (*last, *self.refused.lock()) = (Some(dated.clone()), refused);
         Ok(())
     }
 
@@ -96,5 +116,26 @@ impl Views {
             "SELECT {}",
             sql::list(fields.map(|field| format!("NULL::{} AS {}", field.ty, sql::identifier(&field.name))))
         ))
+    }
+}
+
+/// Runs the statements as one transaction, less those that DuckDB refuses for a table, as in a schema named `pg_catalog`.
+fn run(
+    connection: &Connection,
+    mut statements: Vec<(Option<&Arc<Table>>, String)>,
+    refused: &mut BTreeMap<i64, Error>,
+) -> Result<()> {
+    loop {
+        let mut at = 0;
+        let outcome = connection
+            .transaction(|| statements.iter().try_for_each(|(_, sql)| connection.execute(sql).map(|()| at += 1)));
+        match (outcome, statements.get(at)) {
+            (Err(cause), Some((Some(table), _))) if cause.kind == Kind::Invalid => {
+                let message = format!("table {table} has no live view, and shows only once it is flushed: {cause}");
+                refused.insert(table.id, Error { message, ..cause });
+                statements.remove(at);
+            }
+            (outcome, _) => return outcome,
+        }
     }
 }

@@ -74,11 +74,13 @@ pub(super) fn purge_step(run: &Run) -> Result<Done> {
     Ok(Done { count: store.lake.purge_inlined(connection, purge)?, ..Done::default() })
 }
 
-/// Each flush leaves a dead watermark behind, and each write on the path `'lake'` may leave a dead producer.
+/// Each flush leaves a dead watermark behind, and a dead setting while a table is held back, and each write on the path `'lake'` may leave a dead producer.
 pub fn purge_books(store: &Store, connection: &Connection) -> Result<()> {
     let (newest, schema) = (store.snapshot(connection)?, store.schema(connection)?);
     let oldest = store.locks.oldest_base()?.unwrap_or(i64::MAX).min(newest.id - BOOKS_HISTORY);
-    for table in schema.books.iter().filter(|table| oldest > 0 && ["watermark", "producers"].contains(&&*table.name)) {
+    for table in
+        schema.books.iter().filter(|table| oldest > 0 && ["watermark", "producers", "settings"].contains(&&*table.name))
+    {
         // Repair replays the log from an old watermark.
         let is_logged = table.name == "watermark" && store.has_wal();
         let below_lsn = is_logged.then(|| store.log.control()).transpose()?.map(|control| control.trimmed);

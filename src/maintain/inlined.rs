@@ -62,8 +62,11 @@ pub fn flush_inlined_data(
             .filter(|table| schema_name.is_none_or(|name| table.schema.eq_ignore_ascii_case(name)))
             .collect(),
     };
-    store.map(|store| flush::flush(store, connection)).transpose()?;
-    let (mut rows, mut obstacles) = (Vec::new(), Vec::new());
+    let flushed = store.map(|store| flush::flush(store, connection, flush::Scope::All)).transpose()?;
+    let flushed = flushed.filter(|flushed| tables.iter().any(|table| flushed.waiting.contains(&table.id)));
+    let mut obstacles: Vec<_> =
+        flushed.and_then(|flushed| flushed.trouble()).into_iter().map(|cause| cause.message).collect();
+    let mut rows = Vec::new();
     for table in tables {
         if lake.inlined(connection, table.id)?.is_empty() {
             continue;

@@ -138,8 +138,15 @@ fn check_not_paused(store: &Store) -> Result<()> {
 
 fn flush_wal(run: &Run) -> Result<Done> {
     let Backlog { rows, bytes, .. } = run.store.log.backlog(&Backlog::default())?;
-    let count = if run.options.dry_run { rows } else { flush::flush(run.store, run.connection)?.row_count };
-    Ok(Done { count, bytes, ..Done::default() })
+    if run.options.dry_run {
+        return Ok(Done { count: rows, bytes, ..Done::default() });
+    }
+    let flushed = flush::flush(run.store, run.connection, flush::Scope::All)?;
+    Ok(Done {
+        count: flushed.row_count,
+        bytes,
+        notes: flushed.trouble().iter().map(|cause| cause.redacted()).collect(),
+    })
 }
 
 fn trim_wal(run: &Run) -> Result<Done> {

@@ -57,13 +57,16 @@ impl Session {
         self.query(sql, parameters)?.first().map_or_else(|| T::from_value(Value::Null), |row| row.get(0))
     }
 
-    pub fn query_once(&self, sql: &str, parameters: &[Value]) -> Result<Vec<Row>, Failure> {
+    fn query_once(&self, sql: &str, parameters: &[Value]) -> Result<Vec<Row>, Failure> {
+        self.with_client(|client| run_once(client, sql, parameters)).map_err(Failure::Refused)?
+    }
+
+    /// Runs a statement that must not run twice, nor on a later connection than that of `generation`. Then it gives `None`.
+    pub fn query_once_in(&self, generation: u64, sql: &str, parameters: &[Value]) -> Result<Option<Vec<Row>>, Failure> {
         let run = |client: &mut Client| {
-            client.prepare(sql)?;
-            let outcome = client.query(sql, parameters);
-            Ok(outcome.map_err(if client.is_lost { Failure::Unknown } else { Failure::Refused }))
+            (self.generation() == generation).then(|| run_once(client, sql, parameters)).transpose()
         };
-        self.with_client(run).map_err(Failure::Refused)?
+        self.with_client(run).map_err(Failure::Refused)?.transpose()
     }
 
     /// Runs a statement that takes a lock, and returns the generation of the connection that has it, if it was granted.
@@ -110,4 +113,11 @@ impl Session {
         };
         work(client)
     }
+}
+
+/// The outer error says that the statement was not sent.
+fn run_once(client: &mut Client, sql: &str, parameters: &[Value]) -> Result<Result<Vec<Row>, Failure>> {
+    client.prepare(sql)?;
+    let outcome = client.query(sql, parameters);
+    Ok(outcome.map_err(if client.is_lost { Failure::Unknown } else { Failure::Refused }))
 }

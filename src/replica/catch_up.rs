@@ -12,7 +12,7 @@ use crate::data::{Changes, Table};
 use crate::error::{Context, Result, error};
 use crate::fault;
 use crate::host::Connection;
-use crate::lake::ChangeFeed;
+use crate::lake::{ChangeFeed, Watermark};
 use crate::live::Pin;
 use crate::pending::{Resolved, fold, resolve};
 use crate::store::Store;
@@ -61,7 +61,7 @@ impl CatchUp<'_> {
         Ok(State {
             lake_id: position.schema.lake_id.clone(),
             snapshot: position.snapshot,
-            watermark: position.watermark,
+            watermark: position.watermark.floor(),
             lsn: self.pin.end,
             snapshot_time: plan.snapshot_time.map_or_else(look_up, Ok)?,
             entry_time: None,
@@ -70,7 +70,7 @@ impl CatchUp<'_> {
     }
 
     fn change_rows(&self, old: Option<&State>, plan: &Plan, new: &mut State) -> Result<u64> {
-        let (watermark, had_lsn) = (new.watermark, old.map_or(0, |old| old.lsn));
+        let (watermark, had_lsn) = (&self.pin.position.watermark, old.map_or(0, |old| old.lsn));
         // By table, the LSN up to which it has the entries.
         let mut applied: BTreeMap<_, _> = plan.kept.keys().map(|id| (*id, had_lsn)).collect();
         new.entry_time = old.filter(|old| old.lsn == new.lsn && !plan.kept.is_empty()).and_then(|old| old.entry_time);
@@ -92,21 +92,21 @@ impl CatchUp<'_> {
                 Some((old, writers)) => self.gather(old, table, writers).and_then(|delta| {
                     // Where entries met the same keys, the changes do not start from the rows that the replica has.
                     if table.is_keyed() && old.watermark < self.pin.end {
-                        applied.insert(table.id, watermark);
+                        applied.insert(table.id, watermark.of(table.id));
                         delta.fetch_keys(&source()?)
                     } else {
                         delta.replay()
                     }
                 }),
                 None => {
-                    applied.insert(table.id, watermark);
+                    applied.insert(table.id, watermark.of(table.id));
                     tables::copy(self.connection, self.database, table, &source()?)
                 }
             };
             row_count += changed.context(|| format!("table {table}"))?;
             fault::point("replica.after_table")?;
         }
-        Ok(row_count + self.apply_entries(&mut applied, self.pin.end, new)?)
+        Ok(row_count + self.apply_entries(&mut applied, &Watermark::at(self.pin.end), new)?)
     }
 
     /// What the snapshots `writers` changed in a table.
@@ -119,15 +119,15 @@ impl CatchUp<'_> {
         Delta::gather(self.connection, self.database, table, &feed, writers)
     }
 
-    /// Brings each table of `applied` up to the LSN `until`. A keyed table comes to no harm if it gets entries again.
-    fn apply_entries(&self, applied: &mut BTreeMap<i64, u64>, until: u64, new: &mut State) -> Result<u64> {
+    /// Brings each table of `applied` up to its LSN in `until`. A keyed table comes to no harm if it gets entries again.
+    fn apply_entries(&self, applied: &mut BTreeMap<i64, u64>, until: &Watermark, new: &mut State) -> Result<u64> {
         let mut row_count = 0;
-        self.each_page(applied.values().copied().min().unwrap_or(until), until, |entries| {
+        self.each_page(applied.values().copied().min().unwrap_or(until.lsn), until.lsn, |entries| {
             let mut resolved = Resolved::default();
             resolve(self.connection, &self.pin.position.schema, entries, &mut resolved)?;
             for (id, parts) in resolved.tables {
                 let Some(after) = applied.get(&id) else { continue };
-                let changes = Changes::concat(&parts)?.between(*after, until);
+                let changes = Changes::concat(&parts)?.between(*after, until.of(id));
                 if changes.len() > 0 {
                     row_count += changes.len() as u64;
                     apply(self.connection, self.database, &fold(&changes)?)?;
@@ -136,7 +136,7 @@ impl CatchUp<'_> {
             new.entry_time = entries.last().filter(|last| last.lsn == new.lsn).map(|last| last.written_at);
             Ok(())
         })?;
-        applied.values_mut().for_each(|lsn| *lsn = until.max(*lsn));
+        applied.iter_mut().for_each(|(id, lsn)| *lsn = until.of(*id).max(*lsn));
         Ok(row_count)
     }
 

@@ -14,6 +14,7 @@ use crate::host::{Connection, Signal};
 use crate::live::Pin;
 use crate::store::Store;
 use crate::time::WAIT_LIMIT;
+use crate::wal::{History, Log};
 use crate::{disk, sql};
 use catch_up::CatchUp;
 use file::ReplicaFile;
@@ -69,6 +70,7 @@ struct Inner {
     oid: Option<i64>,
     /// What that database holds, once a sync has found it to be of this lake's history.
     state: Option<State>,
+    history: History,
     rows_since_bloat_check: u64,
 }
 
@@ -105,7 +107,13 @@ impl Replica {
             None => file::attach(connection, ":memory:", name, "READ_WRITE")?,
             Some(file) => file.attach_if_sound(connection, name)?,
         }
-        let inner = Inner { file, oid: oid(connection, name)?, state: None, rows_since_bloat_check: BLOAT_CHECK_ROWS };
+        let inner = Inner {
+            file,
+            oid: oid(connection, name)?,
+            state: None,
+            history: store.log.history(),
+            rows_since_bloat_check: BLOAT_CHECK_ROWS,
+        };
         let (last, signal) = Default::default();
         let replica = Self { name: name.into(), options, inner: Mutex::new(inner), last, signal };
         let synced = replica.sync(store, connection).inspect_err(|_| drop(replica.close(connection)))?;
@@ -123,8 +131,11 @@ impl Replica {
 
     fn sync_locked(&self, store: &Store, connection: &Connection, inner: &mut Inner) -> Result<Synced> {
         self.check_running()?;
-        let end = if store.has_wal() { store.log.end_patiently()? } else { 0 };
-        let pin = Pin::at(store, connection, end)?;
+        let pin = Pin::now(store, connection, Log::end_patiently)?;
+        // The lake may have moved backwards, and used the same numbers again.
+        if std::mem::replace(&mut inner.history, pin.position.history) != pin.position.history {
+            inner.state = None;
+        }
         let synced = |(mode, row_count)| {
             let lsn = store.has_wal().then_some(pin.end);
             Synced { mode, row_count, lsn, snapshot_id: pin.position.snapshot.id }

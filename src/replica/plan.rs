@@ -100,7 +100,7 @@ fn doubtful_tables(catch_up: &CatchUp<'_>, old: &State, activity: &[Activity]) -
     let altered: BTreeSet<_> = activity.iter().flat_map(|one| &one.altered).collect();
     let position = &catch_up.pin.position;
     let mut doubtful = BTreeSet::new();
-    catch_up.each_page(old.watermark, old.lsn.max(position.watermark), |entries| {
+    catch_up.each_page(old.watermark, old.lsn.max(position.watermark.lsn), |entries| {
         let mut resolved = Resolved::default();
         resolve(catch_up.connection, &position.schema, entries, &mut resolved)?;
         let touched = entries.iter().filter(|entry| entry.steps.iter().any(|step| altered.contains(&step.table.id)));

@@ -129,7 +129,10 @@ impl Checkout {
         std::fs::copy(&draft, near.file("working.sqlite")).context(|| format!("cannot write {}", file.display()))?;
         self.check_replaceable(connection, repository, &place)?;
         release()?;
+        fault::point("checkout.before_exclude")?;
         let _alone = exclude_openers(file)?;
+        // Until now, whoever had it open could still write.
+        self.check_replaceable(connection, repository, &place)?;
         // In this order, a catalog is never without its own state.
         clear(&place)?;
         fault::point("checkout.after_clear")?;

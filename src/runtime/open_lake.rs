@@ -4,7 +4,7 @@ use super::replicas::Replicas;
 use super::upkeep::Upkeep;
 use super::worker::Worker;
 use crate::error::{Context, Kind, Result, bail};
-use crate::flush::{self, Flushed, Meter};
+use crate::flush::{self, Doomed, Flushed, Meter, Scope};
 use crate::host::{Connection, Pool};
 use crate::live::Live;
 use crate::s3::{self, S3Options};
@@ -19,6 +19,7 @@ pub struct OpenLake {
     /// Without `s3`, which can be replaced.
     pub options: OpenOptions,
     s3: Mutex<Option<S3Options>>,
+    pub doomed: Doomed,
     pub(super) pool: Arc<Pool>,
     pub(super) meter: Meter,
     pub(super) worker: Worker,
@@ -34,6 +35,7 @@ impl OpenLake {
             s3: Mutex::new(options.s3.take()),
             options,
             pool,
+            doomed: Doomed::default(),
             meter: Meter::default(),
             upkeep: Upkeep::default(),
             worker: Worker::new(),
@@ -71,6 +73,10 @@ impl OpenLake {
         if let Some(lsn) = written.lsn.filter(|_| !written.duplicate) {
             self.meter.add(lsn, written.row_count, written.bytes);
             self.wake_flusher_if_due();
+            if self.meter.is_time_to_look(&self.store, written.bytes) {
+                // The write is durable, and must not be reported as failed.
+                let _ = self.pool.get().and_then(|connection| self.store.position(&connection));
+            }
         }
         if !self.live.views.are_current(&written.schema) {
             // The write is durable, and must not be reported as failed.
@@ -80,18 +86,17 @@ impl OpenLake {
     }
 
     /// Returns once every earlier write is in the lake.
-    pub fn flush(&self, connection: &Connection) -> Result<Flushed> {
-        let flushed = self.flush_by_any_keys(connection)?;
-        self.meter.refresh(&self.store)?;
-        self.live.evict(flushed.lsn);
-        Ok(flushed)
+    pub fn flush(&self, connection: &Connection, scope: Scope) -> Result<Flushed> {
+        let flushed = self.flush_by_any_keys(connection, scope);
+        // Some tables may have been flushed even if others failed.
+        let backlog = self.meter.refresh(&self.store).map(|backlog| self.live.evict(&self.store, backlog.flushed));
+        flushed.and_then(|flushed| backlog.map(|()| flushed))
     }
 
-    fn flush_by_any_keys(&self, connection: &Connection) -> Result<Flushed> {
-        match flush::flush(&self.store, connection) {
-            Err(cause) if cause.message.contains("HTTP") && self.retire_refused_keys(connection) => {
-                flush::flush(&self.store, connection)
-            }
+    fn flush_by_any_keys(&self, connection: &Connection, scope: Scope) -> Result<Flushed> {
+        let flush = || flush::flush(&self.store, connection, scope)?.whole();
+        match flush() {
+            Err(cause) if cause.message.contains("HTTP") && self.retire_refused_keys(connection) => flush(),
             outcome => outcome,
         }
     }
@@ -111,7 +116,7 @@ impl OpenLake {
     }
 
     pub(super) fn sync_views(&self, connection: &Connection) -> Result<()> {
-        self.live.views.sync(connection, &self.store.schema(connection)?)
+        self.live.views.sync(connection, &self.store.dated_schema(connection)?)
     }
 
     pub(super) fn start(self: &Arc<Self>, connection: &Connection) -> Result<()> {
@@ -139,7 +144,7 @@ impl OpenLake {
 
     pub(super) fn last_flush(&self, connection: &Connection) -> Result<()> {
         if !self.store.read_only && flush::paused_for(&self.store)?.is_none() {
-            self.flush_by_any_keys(connection)?;
+            self.flush_by_any_keys(connection, Scope::All)?;
         }
         Ok(())
     }

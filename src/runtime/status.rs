@@ -3,7 +3,7 @@
 use super::OpenLake;
 use crate::data::{Row, row};
 use crate::error::Result;
-use crate::lake::books;
+use crate::flush::dead_letters;
 use crate::time::now_micros;
 use crate::wal::{Backlog, Control};
 use std::time::Duration;
@@ -36,10 +36,16 @@ impl OpenLake {
         let (store, connection) = (&self.store, self.pool.get()?);
         let position = store.position(&connection)?;
         if !store.read_only {
-            store.log.note_flush(position.watermark)?;
+            store.log.note_flush(position.history, position.watermark.lsn)?;
         }
-        let has_books = !position.schema.books.is_empty();
-        let dead_letters = if has_books { books::dead_letter_count(&connection, &store.twin.name)? } else { 0 };
-        Ok((store.log.backlog(&Backlog::default())?, store.log.control()?, dead_letters))
+        let mut backlog = store.log.backlog(&Backlog::default())?;
+        for held in position.watermark.held.values() {
+            (backlog.rows, backlog.bytes) = (backlog.rows + held.rows, backlog.bytes + held.bytes);
+            backlog.flushed = backlog.flushed.min(held.lsn);
+        }
+        if !position.watermark.held.is_empty() {
+            backlog.since = store.log.first_after(backlog.flushed)?.map(|(_, age)| now_micros() - age);
+        }
+        Ok((backlog, store.log.control()?, dead_letters::count(store, &connection, &self.doomed)?))
     }
 }

@@ -25,7 +25,7 @@ pub struct Upkeep {
 impl OpenLake {
     pub fn maintain(&self, connection: &Connection, options: Options) -> Result<Vec<Row>> {
         let rows = self.run(connection, self.s3().as_ref(), options, &|| Ok(())).all_steps()?;
-        self.live.evict(self.meter.refresh(&self.store)?.flushed);
+        self.live.evict(&self.store, self.meter.refresh(&self.store)?.flushed);
         Ok(rows)
     }
 

@@ -3,7 +3,7 @@
 use super::{OpenLake, shutdown};
 use crate::error::{Error, Result};
 use crate::feed::CatalogWatch;
-use crate::flush;
+use crate::flush::{self, Scope};
 use crate::host::{self, Signal};
 use crate::time::{WAIT_LIMIT, poll};
 use crate::wal::Hold;
@@ -36,6 +36,7 @@ const WATCHER: &[Duty] = &[
 /// A turn of these starts only in the holder of the lease, and not during a pause.
 const FLUSHER: &[Duty] = &[
     Duty { name: "flush", period: Duration::ZERO, run: OpenLake::flush_if_due },
+    Duty { name: "held tables", period: Duration::from_secs(5), run: OpenLake::flush_held_tables },
     Duty {
         name: "trim",
         period: Duration::from_secs(10),
@@ -145,18 +146,18 @@ impl OpenLake {
 
     fn watch_schema(&self) -> Result<()> {
         let mut watch = self.worker.catalog.lock();
-        if !watch.is_worth_asking(&self.store) {
-            return Ok(());
+        if watch.is_worth_asking(&self.store) {
+            self.pool
+                .get()
+                .and_then(|connection| self.sync_views(&connection))
+                .inspect_err(|_| *watch = CatalogWatch::new())?;
         }
-        self.pool
-            .get()
-            .and_then(|connection| self.sync_views(&connection))
-            .inspect_err(|_| *watch = CatalogWatch::new())
+        self.live.views.check_complete()
     }
 
     fn watch_backlog(&self) -> Result<()> {
         if self.store.has_wal() {
-            self.live.evict(self.meter.refresh(&self.store)?.flushed);
+            self.live.evict(&self.store, self.meter.refresh(&self.store)?.flushed);
             self.wake_flusher_if_due();
         }
         Ok(())
@@ -170,9 +171,17 @@ impl OpenLake {
 
     pub(super) fn flush_if_due(&self) -> Result<()> {
         if self.meter.is_due(&self.store) {
-            self.flush(&*self.pool.get()?)?;
+            self.flush(&*self.pool.get()?, Scope::Healthy)?;
             self.wake_flusher_if_due();
             shutdown::hook_exit_after_flush();
+        }
+        Ok(())
+    }
+
+    fn flush_held_tables(&self) -> Result<()> {
+        let connection = self.pool.get()?;
+        if self.store.has_wal() && !self.store.position(&connection)?.watermark.held.is_empty() {
+            self.flush(&connection, Scope::All)?;
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use crate::data::Table;
 use crate::disk::Mode;
 use crate::error::{Kind, Result, bail, error};
 use crate::host::Connection;
-use crate::lake::{Rivals, Spare, Transaction, is_unknown};
+use crate::lake::{Rivals, Spare, Transaction, is_unknown, with_macros};
 use crate::time::WAIT_LIMIT;
 use crate::wal::{Guard, Lock};
 use std::time::Duration;
@@ -74,7 +74,8 @@ impl Store {
             Ok(rivals)
         };
         let transaction = Transaction { lake: &self.lake, attachment, message, folders, compacts };
-        let outcome = self.lake.keeping_bounds(connection, tables, || transaction.run(connection, work, may_commit));
+        let run = || self.lake.keeping_bounds(connection, tables, || transaction.run(connection, work, may_commit));
+        let outcome = with_macros(connection, attachment, &schema.macro_schemas, run);
         if outcome.as_ref().is_err_and(is_unknown) {
             return outcome;
         }
@@ -93,7 +94,9 @@ impl Store {
 
     /// Refuses what DuckLake's own check for conflicts lets through.
     fn check_rivals(&self, connection: &Connection, commit: &Commit<'_>) -> Result<Rivals> {
-        let (base, now) = (commit.position.snapshot, self.snapshot(connection)?);
+        let (base, (now, _)) = (commit.position.snapshot, self.newest_snapshot(connection)?);
+        // DuckLake's transaction has begun by now. So it is on the server from which the work was planned, or it fails.
+        self.log.check_history(commit.position.history)?;
         if now.schema_version != base.schema_version {
             bail!(Conflict, "{SCHEMA_CHANGED}");
         }

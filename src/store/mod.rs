@@ -6,6 +6,7 @@ mod mend;
 mod open;
 mod options;
 mod position;
+mod rejoin;
 mod settings;
 mod visit;
 
@@ -13,13 +14,13 @@ pub use basis::Checked;
 pub use commit::Commit;
 pub use open::locks_folder;
 pub use options::{OpenOptions, Tuning};
-pub use position::Position;
+pub use position::{DatedSchema, Position};
 pub use visit::{postgres_log, visit};
 
 use crate::error::{Result, bail};
 use crate::host::Connection;
 use crate::lake::books::{self, Settings, WritePath};
-use crate::lake::{Activity, Lake, Schema, Snapshot, Twin};
+use crate::lake::{Activity, Lake, Twin};
 use crate::pg::Session;
 use crate::wal::{Guard, Locks, Log};
 use parking_lot::Mutex;
@@ -44,47 +45,18 @@ pub struct Store {
     postgres: Option<Arc<Session>>,
     open_lock: Mutex<Option<Guard>>,
     /// The newest that was loaded.
-    schema: Mutex<Option<Arc<Schema>>>,
-    /// A snapshot and its watermark.
-    watermark: Mutex<Option<(Snapshot, u64)>>,
+    schema: Mutex<Option<DatedSchema>>,
+    /// The last that was found.
+    position: Mutex<Option<Position>>,
+    joined: Mutex<rejoin::Joined>,
+    rejoining: Mutex<()>,
     checked: Mutex<Option<Checked>>,
 }
 
 impl Store {
-    /// The newest snapshot.
-    pub fn snapshot(&self, connection: &Connection) -> Result<Snapshot> {
-        match &self.postgres {
-            Some(postgres) => self.lake.snapshot_in(postgres),
-            None => self.lake.snapshot(connection),
-        }
-    }
-
     /// The connection to a Postgres catalog's database.
     pub fn postgres(&self) -> Option<&Session> {
         self.postgres.as_deref()
-    }
-
-    /// The newest schema.
-    pub fn schema(&self, connection: &Connection) -> Result<Arc<Schema>> {
-        self.schema_at(connection, self.snapshot(connection)?)
-    }
-
-    pub fn schema_at(&self, connection: &Connection, snapshot: Snapshot) -> Result<Arc<Schema>> {
-        let mut newest = self.schema.lock();
-        if let Some(schema) = newest.as_ref().filter(|schema| schema.version == snapshot.schema_version) {
-            return Ok(schema.clone());
-        }
-        let schema = Arc::new(Schema::load(connection, &self.lake, &self.twin.name, snapshot)?);
-        if newest.as_ref().is_none_or(|newest| newest.version < schema.version) {
-            if schema.lake_id != self.lake_id && !self.lake.is_working_catalog() {
-                bail!(
-                    Unavailable,
-                    "its schema _lakefront was made or dropped since it was opened: close it and open it again"
-                );
-            }
-            *newest = Some(schema.clone());
-        }
-        Ok(schema)
     }
 
     /// What the snapshots from `lo` to `hi` did, in order, less those that have expired.

@@ -1,6 +1,6 @@
 //! Opening: attach the lake, make its books and its log if they are missing, and check that they belong together.
 
-use super::{OpenOptions, Store};
+use super::{DatedSchema, OpenOptions, Store};
 use crate::data::Value;
 use crate::disk::{self, Mode};
 use crate::error::{Result, bail, error};
@@ -56,8 +56,9 @@ impl Store {
         let (schema, log) = opening.open_log(&lake, &twin).inspect_err(|_| undo(Some(&twin)))?;
         let Opening { locks, postgres, create_lock, .. } = opening;
         drop(create_lock);
-        let (lake_id, schema) = (schema.lake_id.clone(), Mutex::new(Some(Arc::new(schema))));
-        let (watermark, checked, is_abandoned) = Default::default();
+        let (lake_id, history) = (schema.lake_id.clone(), log.history());
+        let schema = Mutex::new(Some(DatedSchema { history, schema: Arc::new(schema) }));
+        let (position, joined, rejoining, checked, is_abandoned) = Default::default();
         let write_path = if lake.is_working_catalog() { WritePath::Lake } else { settings.write_path };
         let open_lock = Mutex::new(open_lock);
         let mut store = Self {
@@ -73,7 +74,9 @@ impl Store {
             postgres,
             open_lock,
             schema,
-            watermark,
+            position,
+            joined,
+            rejoining,
             checked,
             is_abandoned,
             tuning: options.tuning,
@@ -93,11 +96,8 @@ impl Store {
             self.postgres()
                 .map_or(Ok(()), |postgres| self.lake.prepare_for_publications(connection, postgres, self.created))?;
         }
-        let control = self.log.control()?;
-        let watermark = self.position(connection)?.watermark;
-        if !self.read_only && !self.lake.is_working_catalog() {
-            self.log.reconcile(&control, watermark)?;
-        }
+        // The first look at the lake holds it against the log.
+        self.snapshot(connection)?;
         self.change_settings(connection, options, settings)
     }
 
@@ -257,6 +257,9 @@ impl<'a> Opening<'a> {
         loop {
             let found = backend().exists()?.then(|| Log::new(Box::new(backend()))).transpose()?;
             let owner = found.as_ref().map(Log::control).transpose()?.map(|control| control.lake_id);
+            if owner.as_deref() == Some(lake_id) && !self.read_only {
+                backend().renew_append(&lake.schema_version_sql())?;
+            }
             if owner.as_deref() == Some(lake_id) || self.read_only {
                 return Ok(found.filter(|_| owner.as_deref() == Some(lake_id)));
             }

@@ -3,13 +3,13 @@
 use super::{Commit, OpenOptions, Store};
 use crate::data::Row;
 use crate::disk::Mode;
-use crate::error::{Result, bail};
+use crate::error::{Error, Kind, Result, bail};
 use crate::host::Connection;
 use crate::lake::books::{self, Settings, WritePath};
 use crate::lake::retry_conflicts;
 use crate::sql;
 use crate::time::poll;
-use crate::wal::{Backlog, Lock, Source};
+use crate::wal::{Backlog, Guard, Lock, Source};
 use std::time::Duration;
 
 /// How long others get to finish opening or closing, before they count as having the lake open.
@@ -47,8 +47,8 @@ impl Store {
         poll(SWITCH_WAIT, || {
             let alone = self.locks.acquire(Lock::Open, Mode::Exclusive, Duration::ZERO)?;
             let settings: Settings = stored()?;
-            if settings.write_path != path && alone.is_some() {
-                self.move_producers(connection, Settings { write_path: path, ..settings })?;
+            if let Some(alone) = alone.as_ref().filter(|_| settings.write_path != path) {
+                self.move_producers(connection, Settings { write_path: path, ..settings }, alone)?;
             }
             Ok((settings.write_path == path || alone.is_some()).then_some(()))
         })?;
@@ -60,13 +60,13 @@ impl Store {
             );
         }
         self.write_path = path;
-        self.watermark.lock().take();
+        self.position.lock().take();
         Ok(())
     }
 
     /// The copy is complete before the setting commits, so a crash leaves the old path whole.
-    fn move_producers(&self, connection: &Connection, settings: Settings) -> Result<()> {
-        if self.log.backlog(&Backlog::default())?.last > self.position(connection)?.watermark {
+    fn move_producers(&self, connection: &Connection, settings: Settings, alone: &Guard) -> Result<()> {
+        if self.log.backlog(&Backlog::default())?.last > self.position(connection)?.watermark.floor() {
             bail!(
                 Invalid,
                 "write_path cannot change while writes are pending: open the lake without it, and flush first"
@@ -92,6 +92,8 @@ impl Store {
             if settings.write_path == WritePath::Lake {
                 copy(&in_log, &in_lake, &|name, sequence| books::set_producer(connection, twin, name, sequence))?;
             }
+            // Others may have come back, if the lock went with its connection.
+            alone.check().map_err(|cause| Error { kind: Kind::Unavailable, ..cause })?;
             books::set_settings(connection, twin, &settings)
         })
     }

@@ -10,7 +10,7 @@ pub use repair::repair;
 use crate::data::{Row, Table};
 use crate::error::{Error, Kind, Result};
 use crate::host::Connection;
-use crate::lake::{Schema, StoredFile, WrongStatistics, books};
+use crate::lake::{Schema, StoredFile, Watermark, WrongStatistics, books};
 use crate::storage::Access;
 use crate::store::Store;
 
@@ -100,7 +100,9 @@ fn check_watermark(store: &Store, connection: &Connection, schema: &Schema) -> R
         return Ok(None);
     }
     let trimmed = store.log.control()?.trimmed;
-    let (detail, advice) = match books::watermark(connection, &store.twin.name, store.snapshot(connection)?.id) {
+    let (detail, advice) = match Watermark::read(connection, &store.twin.name, store.snapshot(connection)?.id)
+        .map(|watermark| watermark.floor())
+    {
         Ok(lsn) if lsn >= trimmed => return Ok(None),
         Ok(lsn) => (
             format!("it stands at LSN {lsn}, but the WAL is trimmed up to {trimmed}"),

@@ -2,10 +2,10 @@
 
 use crate::data::{Changes, Table};
 use crate::error::{Kind, Result, bail, error};
-use crate::flush::paused_for;
+
 use crate::host::Connection;
 use crate::lake::books::{self, FLUSH_MESSAGE};
-use crate::lake::{Doubts, REPAIR, REWRITE, Touch, retry_conflicts};
+use crate::lake::{Doubts, REPAIR, REWRITE, Touch, Watermark, retry_conflicts};
 use crate::live::{Part, overlay};
 use crate::pending::{Net, Resolved, fold, resolve};
 use crate::store::{Commit, Position, Store};
@@ -15,7 +15,7 @@ use crate::{fault, sql, time};
 /// `base` is that snapshot. An error says why it cannot be done.
 pub(super) fn rebuild(store: &Store, connection: &Connection, table_id: i64, base: i64, dry_run: bool) -> Result<()> {
     let lock = (!dry_run).then(|| store.locks.wait_for(Lock::Commit)).transpose()?;
-    let (attachment, pause) = (&store.twin.name, paused_for(store)?.unwrap_or_default());
+    let (attachment, mut pauses) = (&store.twin.name, Vec::new());
     let outcome = retry_conflicts(|| {
         let position = &store.position(connection)?;
         let table = position.schema.tables.get(&table_id).filter(|_| !position.schema.books.is_empty());
@@ -38,21 +38,19 @@ pub(super) fn rebuild(store: &Store, connection: &Connection, table_id: i64, bas
         // Spares of a whole table could be too much for the log. If the reply is lost, the next repair starts over.
         let commit = Commit { attachment, message, position, tables: &[table], lock: lock.as_ref() };
         store.compact(connection, commit, || {
-            books::move_watermark(connection, attachment, position.watermark, position.watermark)?;
+            position.watermark.move_to(connection, attachment, &position.watermark)?;
             let doubts = store.doubts(connection, position, table)?;
             let cells =
                 sql::list((0..table.fields.len()).map(|position| doubts.write(position, format!("c{position}"))));
             let names = table.numbered_columns();
             connection.execute(&format!("INSERT INTO {path} SELECT {cells} FROM ({rows}) AS rebuilt({names})"))?;
             // No flush may build on the table while it holds the old rows and the new.
-            store.log.hold(Hold::Pause, "", pause.max(time::WAIT_LIMIT)).map(drop)
+            store.log.prolong(Hold::Pause, time::WAIT_LIMIT).map(|pause| pauses.push(pause))
         })?;
         fault::point("repair.before_retire")?;
         store.lake.retire_rows(connection, table_id, position.snapshot.id, message)
     });
-    if !dry_run {
-        store.log.hold(Hold::Pause, "", pause)?;
-    }
+    pauses.into_iter().rev().try_for_each(|pause| store.log.undo(pause))?;
     outcome
 }
 
@@ -91,19 +89,20 @@ fn replay(
     base: i64,
 ) -> Result<Option<Net>> {
     // Old watermarks are purged once the entries after them are.
-    let last = books::watermark(connection, &store.twin.name, base).map_err(|cause| match cause.kind {
+    let then = Watermark::read(connection, &store.twin.name, base).map_err(|cause| match cause.kind {
         Kind::Corrupt => {
             error!(Invalid, "the WAL no longer has the entries after snapshot {base}")
         }
         _ => cause,
     })?;
-    if last < position.watermark && store.log.control()?.trimmed > last {
+    let (last, until) = (then.of(table.id), position.watermark.of(table.id));
+    if last < until && store.log.control()?.trimmed > last {
         bail!(Invalid, "the WAL no longer has the entries after LSN {last}");
     }
     let dead = connection.rows(&format!("SELECT lsn FROM {}", books::table(&store.twin.name, "dead_letters")))?;
     let dead = dead.iter().map(|row| row.get(0)).collect::<Result<std::collections::HashSet<u64>>>()?;
     let (mut resolved, mut bytes) = (Resolved::default(), 0);
-    for entries in store.log.pages(last, position.watermark) {
+    for entries in store.log.pages(last, until) {
         let mut entries = entries?;
         entries.iter_mut().for_each(|entry| entry.steps.retain(|step| step.table.id == table.id));
         entries.retain(|entry: &Entry| !entry.steps.is_empty() && !dead.contains(&entry.lsn));

@@ -75,7 +75,7 @@ pub fn repair(store: &Store, connection: &Connection, access: &Access, dry_run: 
 /// As [`discard`], but the WAL stays whole: files that were not seen may have to be written anew from it.
 fn give_up(store: &Store, connection: &Connection, lsn: u64, dry_run: bool) -> Result<Result<String, String>> {
     const LATER: &str = "repeat the repair once the files can be reached, to trim the WAL";
-    if store.position(connection)?.watermark >= lsn {
+    if store.position(connection)?.watermark.floor() >= lsn {
         return Ok(Err(format!("it holds up no flush: {LATER}")));
     }
     if !dry_run {
@@ -86,10 +86,11 @@ fn give_up(store: &Store, connection: &Connection, lsn: u64, dry_run: bool) -> R
 
 /// Trimming the entry makes a feed that had yet to read it fail, and a replica rebuild.
 fn discard(store: &Store, connection: &Connection, lsn: u64, dry_run: bool) -> Result<String> {
-    let is_pending = store.position(connection)?.watermark < lsn;
+    let position = store.position(connection)?;
+    let is_pending = position.watermark.floor() < lsn;
     if !dry_run {
         flush::bury(store, connection, lsn)?;
-        store.log.trim(lsn)?;
+        store.log.trim(position.history, lsn)?;
     }
     Ok(match is_pending {
         true => "give the entry up as a dead letter, so that later ones flush. Its rows are lost: write them again",

@@ -1,6 +1,6 @@
 //! Appending. The threads of a process share commits: one leads, and takes along what the others have queued.
 
-use super::{Log, MAX_ENTRY_BYTES, entry};
+use super::{History, Log, MAX_ENTRY_BYTES, entry};
 use crate::data::Changes;
 use crate::error::{Result, error};
 use crate::{fault, host};
@@ -11,6 +11,7 @@ use std::sync::Arc;
 /// What a write was checked against. It is appended only while that still holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Basis {
+    pub history: History,
     pub schema_version: i64,
     pub epoch: i64,
 }
@@ -100,7 +101,7 @@ impl Log {
         state.has_leader = true;
         let commit = || {
             fault::point("append.before_commit")?;
-            let answers = self.backend.append(writes)?;
+            let answers = self.append_group(writes)?;
             fault::point("append.after_commit").map_err(unknown_outcome)?;
             Ok(answers)
         };
@@ -116,6 +117,29 @@ impl Log {
         if let Some((_, _, next_leader)) = state.waiting.front() {
             next_leader.notify_one();
         }
+    }
+
+    fn append_group(&self, writes: Vec<Append>) -> Result<Vec<Appended>> {
+        let (history, highest) = (self.history(), self.note_seen(0));
+        if writes.iter().any(|write| write.basis.history != history) {
+            return Ok(vec![Appended::Stale; writes.len()]);
+        }
+        let answers = self.backend.append(history.connection, writes)?;
+        for answer in &answers {
+            match *answer {
+                // The log's tables were restored under an open connection. The lake may be past this LSN.
+                Appended::Written(lsn) if lsn <= highest => {
+                    self.end_history(history);
+                    return Err(unknown_outcome(error!(
+                        Unavailable,
+                        "the WAL has moved backwards, from LSN {highest}"
+                    )));
+                }
+                Appended::Written(lsn) => drop(self.note_seen(lsn)),
+                _ => {}
+            }
+        }
+        Ok(answers)
     }
 }
 

@@ -58,15 +58,26 @@ pub trait Backend: Send + Sync {
         self.query(sql, parameters)
     }
 
-    /// Judges each write and adds those that pass, in one durable commit.
-    fn append(&self, writes: Vec<Append>) -> Result<Vec<Appended>>;
+    /// Rises with each new connection to the store.
+    fn generation(&self) -> u64 {
+        0
+    }
+
+    /// Runs a statement on the connection of `generation`. Returns false, having done nothing, if that one is gone.
+    fn run_in(&self, _generation: u64, sql: &str, parameters: &[Value]) -> Result<bool> {
+        self.query(sql, parameters).map(|_| true)
+    }
+
+    /// Judges each write and adds those that pass, in one durable commit. No LSN is at or below one that the store
+    /// knows to be used. If the connection of `generation` is gone, all are stale.
+    fn append(&self, generation: u64, writes: Vec<Append>) -> Result<Vec<Appended>>;
 
     /// Returns once every LSN that was handed out before the call is committed or abandoned.
     fn barrier(&self) -> Result<()> {
         Ok(())
     }
 
-    /// Makes later LSNs higher than the trim floor, after that was raised past the log's end.
+    /// Makes later LSNs higher than `lsn` if the store can, and than all that it knows to be used.
     fn skip_to(&self, _lsn: u64) -> Result<()> {
         Ok(())
     }

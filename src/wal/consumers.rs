@@ -42,7 +42,15 @@ pub struct Consumer {
 
 const COLUMNS: &str = "name, source, table_id, table_name, position, max_lag, {now} - current_at";
 
+/// The position of a consumer that was found ahead of its source. No source ever gets this far.
+const CUT_OFF: i64 = 1 << 62;
+
 impl Consumer {
+    /// Whether it has acknowledged changes that its source has lost since.
+    pub fn is_cut_off(&self) -> bool {
+        self.position == CUT_OFF
+    }
+
     fn from_row(row: &Row) -> Result<Self> {
         let duration = |column| row.get::<i64>(column).map(|micros| Duration::from_micros(micros.max(0) as u64));
         Ok(Self {
@@ -94,6 +102,14 @@ impl Log {
     pub fn move_consumer(&self, name: &str, position: i64, lag: Duration) -> Result<()> {
         let sql = "UPDATE {p}consumers SET position = $2, current_at = {now} - $3 WHERE name = $1 AND position <= $2";
         self.run(sql, row![name, position, micros(lag)])
+    }
+
+    /// For good: the source will use the numbers again, and the consumer would skip what they then stand for.
+    pub fn cut_off_consumer(&self, name: &str, position: i64) -> Result<()> {
+        self.run(
+            "UPDATE {p}consumers SET position = $3 WHERE name = $1 AND position = $2",
+            row![name, position, CUT_OFF],
+        )
     }
 
     pub fn set_max_lag(&self, name: &str, max_lag: Duration) -> Result<()> {

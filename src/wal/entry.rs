@@ -27,6 +27,12 @@ pub struct Entry {
     pub steps: Vec<Changes>,
 }
 
+impl Entry {
+    pub fn table_ids(&self) -> impl Iterator<Item = i64> {
+        self.steps.iter().map(|step| step.table.id)
+    }
+}
+
 pub fn check_size(bytes: usize) -> Result<()> {
     if bytes > MAX_ENTRY_BYTES {
         bail!(Invalid, "the call holds more than 64 MiB: split it, or load the rows with a plain INSERT");

@@ -2,25 +2,26 @@
 
 use super::append::Queue;
 use super::backend::{Backend, FORMAT};
+use super::history::{History, Seen};
 use crate::data::{FromValue, Row, Table, Value, row};
 use crate::error::{Result, bail, error};
 use crate::{fault, time};
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+
 use std::time::Duration;
 
 /// How many LSNs one statement trims, so that none holds the store for long.
 const TRIM_STEP: u64 = 5_000;
+const RAISE_FLOOR: &str = "UPDATE {p}control SET trimmed = $1 WHERE trimmed < $1";
 
 pub struct Log {
     pub(super) backend: Box<dyn Backend>,
     pub(super) queue: Queue,
     /// The layouts that are known to be in the store.
     pub(super) layouts: Mutex<HashMap<i64, Arc<Table>>>,
-    /// No entry at or below this LSN is still on its way.
-    pub(super) settled: AtomicU64,
+    pub(super) seen: Mutex<Seen>,
 }
 
 #[derive(Clone, Debug)]
@@ -41,6 +42,7 @@ pub struct Control {
 /// The entries that wait for a flush.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Backlog {
+    pub history: History,
     pub flushed: u64,
     pub last: u64,
     pub rows: u64,
@@ -51,7 +53,7 @@ pub struct Backlog {
 
 impl Log {
     pub fn new(backend: Box<dyn Backend>) -> Result<Self> {
-        let log = Self { backend, queue: Queue::default(), layouts: Mutex::default(), settled: AtomicU64::new(0) };
+        let log = Self { backend, queue: Queue::default(), layouts: Mutex::default(), seen: Mutex::default() };
         let format: i64 = log.value("SELECT format FROM {p}control", row![])?;
         if format > FORMAT {
             bail!(Invalid, "the WAL has format {format}, from a newer lakefront (this one reads {FORMAT}): upgrade");
@@ -91,22 +93,25 @@ impl Log {
     }
 
     /// Makes the log agree with a lake that is ahead of it or behind it, as one restored from a backup is.
-    /// `control` must have been read before `watermark`.
-    pub fn reconcile(&self, control: &Control, watermark: u64) -> Result<()> {
-        if control.trimmed > watermark {
+    /// The lake holds every entry up to `floor`, and none above `watermark`. `control` must have been read before them.
+    pub fn reconcile(&self, history: History, control: &Control, floor: u64, watermark: u64) -> Result<()> {
+        if control.trimmed > floor {
             bail!(
                 Corrupt,
-                "the lake holds writes up to LSN {watermark}, and the WAL only those after {}: the catalog is older \
+                "the lake holds writes up to LSN {floor}, and the WAL only those after {}: the catalog is older \
                  than its WAL. Restore both from one backup, or remove the WAL to go on from this catalog",
                 control.trimmed
             );
         }
         if self.backlog(&Backlog::default())?.last < watermark {
-            self.backend.skip_to(watermark)?;
-            self.run("UPDATE {p}control SET trimmed = $1 WHERE trimmed < $1", row![watermark])?;
+            self.run_in(history, RAISE_FLOOR, row![floor])?;
         }
         if control.flushed != watermark {
-            self.run("UPDATE {p}control SET flushed = $1 WHERE flushed = $2", row![watermark, control.flushed])?;
+            self.run_in(
+                history,
+                "UPDATE {p}control SET flushed = $1 WHERE flushed = $2",
+                row![watermark, control.flushed],
+            )?;
         }
         Ok(())
     }
@@ -117,8 +122,12 @@ impl Log {
         self.backend.barrier()
     }
 
-    pub fn note_flush(&self, watermark: u64) -> Result<()> {
-        self.run("UPDATE {p}control SET flushed = $1, last_flush_at = {now} WHERE flushed < $1", row![watermark])
+    pub fn note_flush(&self, history: History, watermark: u64) -> Result<()> {
+        self.run_in(
+            history,
+            "UPDATE {p}control SET flushed = $1, last_flush_at = {now} WHERE flushed < $1",
+            row![watermark],
+        )
     }
 
     pub fn note_maintenance(&self) -> Result<()> {
@@ -142,11 +151,18 @@ impl Log {
                 WHERE lsn > (SELECT CASE WHEN flushed = $1 AND flushed < $2 THEN $2 ELSE flushed END FROM {p}control)
             ) AS added";
         let row = self.row(sql, row![known.flushed, known.last])?;
-        let flushed = row.get(0)?;
+        let (history, flushed, last) = (self.history(), row.get(0)?, row.get(1)?);
+        if known.last > 0 && (known.history != history || last < known.last) {
+            if known.history == history {
+                self.end_history(history);
+            }
+            return self.backlog(&Backlog::default());
+        }
         let known = if flushed == known.flushed { *known } else { Backlog::default() };
         Ok(Backlog {
+            history,
             flushed,
-            last: row.get(1)?,
+            last,
             rows: known.rows + row.get::<u64>(2)?,
             bytes: known.bytes + row.get::<u64>(3)?,
             since: known.since.or(row.get::<Option<i64>>(4)?.map(|age| time::now_micros() - age)),
@@ -179,12 +195,13 @@ impl Log {
     }
 
     /// Deletes the entries up to `lsn`. The floor rises first, so that no reader takes the hole for a gap.
-    pub fn trim(&self, lsn: u64) -> Result<()> {
+    pub fn trim(&self, history: History, lsn: u64) -> Result<()> {
         let oldest = || self.value::<Option<u64>>("SELECT min(lsn) FROM {p}wal", row![]);
         while let Some(oldest) = oldest()?.filter(|oldest| *oldest <= lsn) {
-            self.run("UPDATE {p}control SET trimmed = $1 WHERE trimmed < $1", row![lsn])?;
+            self.run_in(history, RAISE_FLOOR, row![lsn])?;
             fault::point("trim.before_delete")?;
-            self.backend.slow_query("DELETE FROM {p}wal WHERE lsn <= $1", &row![lsn.min(oldest + TRIM_STEP)].0)?;
+            let sql = "DELETE FROM {p}wal WHERE lsn <= $1 AND lsn <= (SELECT trimmed FROM {p}control)";
+            self.backend.slow_query(sql, &row![lsn.min(oldest + TRIM_STEP)].0)?;
             fault::point("trim.after_delete")?;
         }
         Ok(())

@@ -5,10 +5,11 @@ use crate::data::{Table, row};
 use crate::error::{Error, Kind, Result, bail, error};
 use crate::time::Backoff;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+
 use std::time::Duration;
 
 const PAGE_ENTRIES: u64 = 10_000;
+const SAVE_LAYOUT: &str = "INSERT INTO {p}layouts VALUES ($1, $2) ON CONFLICT DO NOTHING";
 /// A size for [`Log::read`] that holds the store only briefly.
 pub const PAGE_BYTES: u64 = 8 << 20;
 
@@ -25,20 +26,27 @@ impl Log {
 
     fn end_within(&self, patience: Duration) -> Result<u64> {
         let sql = "
-            SELECT start, coalesce((SELECT max(lsn) FROM {p}wal), 0), (SELECT count(*) FROM {p}wal WHERE lsn > start)
-            FROM (SELECT CASE WHEN flushed > $1 THEN flushed ELSE $1 END AS start FROM {p}control) AS known";
-        let row = self.row(sql, row![self.settled.load(Ordering::SeqCst)])?;
+            SELECT start, coalesce((SELECT max(lsn) FROM {p}wal), 0), (SELECT count(*) FROM {p}wal WHERE lsn > start), flushed
+            FROM (SELECT flushed, CASE WHEN flushed > $1 THEN flushed ELSE $1 END AS start FROM {p}control) AS known";
+        let history = self.history();
+        let row = self.row(sql, row![self.settled(history)])?;
         let (start, count): (u64, u64) = (row.get(0)?, row.get(2)?);
-        let end = start.max(row.get(1)?);
+        let end = row.get::<u64>(1)?.max(row.get(3)?);
+        if end < start && self.history() == history {
+            self.end_history(history);
+        }
+        if self.history() != history {
+            return self.end_within(patience);
+        }
         let (mut missing, mut backoff) = (end - start - count, Backoff::new(patience, Duration::from_millis(4)));
         while missing > 0 && !patience.is_zero() && backoff.pause() {
             let sql = "SELECT count(*) FROM {p}wal WHERE lsn > $1 AND lsn <= $2";
-            missing = end - start - self.value::<u64>(sql, row![start, end])?;
+            missing = (end - start).saturating_sub(self.value(sql, row![start, end])?);
         }
         if missing > 0 {
             self.backend.barrier()?;
         }
-        self.settled.fetch_max(end, Ordering::SeqCst);
+        self.note_settled(history, end);
         Ok(end)
     }
 
@@ -125,10 +133,15 @@ impl Log {
         Ok(table)
     }
 
+    /// The store may have lost them.
+    pub(super) fn save_layouts_again(&self) -> Result<()> {
+        let layouts: Vec<_> = self.layouts.lock().values().cloned().collect();
+        layouts.iter().try_for_each(|table| self.run(SAVE_LAYOUT, row![table.layout, table.to_json()]))
+    }
+
     pub(super) fn save_layout(&self, table: &Arc<Table>) -> Result<()> {
         if !self.layouts.lock().contains_key(&table.layout) {
-            let sql = "INSERT INTO {p}layouts VALUES ($1, $2) ON CONFLICT DO NOTHING";
-            self.run(sql, row![table.layout, table.to_json()])?;
+            self.run(SAVE_LAYOUT, row![table.layout, table.to_json()])?;
             self.layouts.lock().insert(table.layout, table.clone());
         }
         Ok(())

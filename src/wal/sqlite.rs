@@ -128,10 +128,10 @@ impl Backend for SqliteLog {
         run(&self.slow.as_ref().unwrap_or(&self.main).lock(), sql, parameters)
     }
 
-    fn append(&self, writes: Vec<Append>) -> Result<Vec<Appended>> {
+    fn append(&self, _generation: u64, writes: Vec<Append>) -> Result<Vec<Appended>> {
         let mut connection = self.main.lock();
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let sql = "SELECT epoch, max(trimmed, coalesce((SELECT max(lsn) FROM wal), 0)) FROM control";
+        let sql = "SELECT epoch, max(trimmed, flushed, coalesce((SELECT max(lsn) FROM wal), 0)) FROM control";
         let (epoch, mut last): (i64, u64) = transaction.prepare_cached(sql)?.query_row([], |row| row.try_into())?;
         let mut answers = Vec::new();
         for write in writes {

@@ -21,7 +21,8 @@ pub fn set_key(store: &Store, connection: &Connection, name: &str, columns: &[St
     store.ensure_books(connection)?;
     store.log.set_keying(Some(table.id))?;
     let outcome = fault::point("key.after_barrier")
-        .and_then(|()| flush::drain(store, connection, store.log.end()?))
+        .and_then(|()| flush::drain(store, connection, store.log.end()?, flush::Scope::All))
+        .and_then(|flushed| if flushed.waiting.contains(&table.id) { flushed.whole() } else { Ok(flushed) })
         .and_then(|_| retry_conflicts(|| declare(store, connection, table.id, columns, &lock)));
     outcome.and(store.log.set_keying(None)).context(in_table)?;
     Ok(store.schema(connection)?.find(name)?.clone())

@@ -21,7 +21,7 @@ pub fn write(store: &Store, connection: &Connection, write: &Write) -> Result<Wr
     retry_conflicts(|| {
         let position = &store.position(connection)?;
         let steps = check(connection, &position.schema, write);
-        let written = Written::new(&position.schema, steps.as_deref().unwrap_or_default());
+        let written = Written::new(position.dated_schema(), steps.as_deref().unwrap_or_default());
         if let Some(sequence) = &write.sequence
             && let Some(stored) = books::producer(connection, &store.twin.name, &sequence.producer)?
             && let Some(refusal) = sequence.refusal(stored, None)
@@ -49,7 +49,7 @@ pub fn write(store: &Store, connection: &Connection, write: &Write) -> Result<Wr
             && (write.sequence.is_some() || tables.iter().any(|table| table.is_keyed()));
         store.commit(connection, Commit { attachment, message: "write", position, tables, lock: Some(&lock) }, || {
             if is_fenced {
-                books::move_watermark(connection, attachment, position.watermark, position.watermark)?;
+                position.watermark.move_to(connection, attachment, &position.watermark)?;
             }
             if let Some(sequence) = &write.sequence {
                 books::set_producer(connection, attachment, &sequence.producer, Some(sequence.last))?;

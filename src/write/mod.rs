@@ -17,9 +17,9 @@ pub use producers::{producers, reset_producer, sequence};
 use crate::data::{Changes, Column, Op};
 use crate::error::{Result, bail, error};
 use crate::host::Pool;
-use crate::lake::Schema;
+
 use crate::lake::books::WritePath;
-use crate::store::Store;
+use crate::store::{DatedSchema, Store};
 use crate::wal::{Appended, Sequence};
 use std::sync::Arc;
 
@@ -65,7 +65,7 @@ pub struct Written {
     /// What it added to the log.
     pub bytes: u64,
     /// What it was checked against.
-    pub schema: Arc<Schema>,
+    pub schema: DatedSchema,
 }
 
 pub fn write(store: &Store, pool: &Arc<Pool>, write: &Write) -> Result<Written> {
@@ -78,9 +78,9 @@ pub fn write(store: &Store, pool: &Arc<Pool>, write: &Write) -> Result<Written> 
 
 impl Written {
     /// Without an LSN, as yet.
-    fn new(schema: &Arc<Schema>, steps: &[Changes]) -> Self {
+    fn new(schema: DatedSchema, steps: &[Changes]) -> Self {
         let row_count = steps.iter().map(|step| step.len() as u64).sum();
-        Self { lsn: None, row_count, duplicate: false, bytes: 0, schema: schema.clone() }
+        Self { lsn: None, row_count, duplicate: false, bytes: 0, schema }
     }
 
     fn answered(self, write: &Write, answer: Appended) -> Result<Self> {

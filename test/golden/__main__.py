@@ -1,9 +1,12 @@
 """Writes an archive with the build at hand."""
 
+import contextlib
 import sys
 import tarfile
 import tempfile
 from pathlib import Path
+
+import duckdb
 
 from golden import EVERY_TYPE, ORIGIN
 from harness import Lake, literal, rows
@@ -25,10 +28,22 @@ PENDING = f"""
     SELECT lakefront_insert('lake', 'every_type', list(t)) FROM ({EVERY_TYPE}) t"""
 
 
+def hold_a_table(lake, child):
+    """A file where its folder would be keeps the table from being flushed."""
+    rows(child, "CREATE TABLE lake.behind (id BIGINT); CREATE TABLE lake.ahead (id BIGINT)")
+    obstacle = Path(lake.data_path) / "main" / "behind"
+    obstacle.touch()
+    rows(child, "CALL lakefront_insert('lake', 'behind', {id: 1}); CALL lakefront_insert('lake', 'ahead', {id: 2})")
+    with contextlib.suppress(duckdb.Error):
+        rows(child, "CALL lakefront_flush('lake')")
+    obstacle.unlink()
+
+
 def write_lake(lake):
     """The process is killed, so that the last writes stay pending."""
     child = lake.spawn(flusher=False, retention="10 days")
     rows(child, FLUSHED)
+    hold_a_table(lake, child)
     path = literal(lake.folder / "replica.duckdb")
     rows(child, f"CALL lakefront_replicate('lake', 'copy', path => {path}, tables => ['orders'], follow => false)")
     rows(child, "CALL lakefront_close('copy')")

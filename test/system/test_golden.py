@@ -72,6 +72,23 @@ def test_the_wal_the_books_and_a_replica(old):
     assert value(db, "SELECT status FROM lake.orders WHERE id = 3") == "sent"
 
 
+@pytest.mark.parametrize("restore", [golden.ARCHIVES[1]], indirect=True, ids=["format-2"])
+def test_a_table_that_is_held_back(old):
+    db = old.open()
+    tables = "SELECT (SELECT list(id) FROM {0}.behind), (SELECT list(id) FROM {0}.ahead)"
+    assert (rows(db, tables.format("lake")), rows(db, tables.format("lake_live"))) == ([(None, [2])], [([1], [2])])
+    rows(db, "CALL lakefront_flush('lake')")
+    assert rows(db, tables.format("lake")) == [([1], [2])]
+
+
+@pytest.mark.catalogs("postgres")
+def test_the_append_function_is_renewed(old):
+    db = old.open()
+    old.wal("ALTER SEQUENCE lakefront.lakefront_lsn RESTART")
+    last = value(db, "SELECT last_lsn FROM lakefront_status()")
+    assert value(db, "CALL lakefront_upsert('lake', 'orders', {id: 4})") > last
+
+
 def test_a_newer_wal_is_refused(old):
     old.wal(f"UPDATE {'lakefront.lakefront_' if old.kind == 'postgres' else ''}control SET format = 1000")
     with pytest.raises(duckdb.Error, match=r"WAL has format 1000.*upgrade"):

@@ -3,7 +3,7 @@
 import duckdb
 import pytest
 
-from harness import ChildDied, literal, rows, value
+from harness import ChildDied, literal, rows, value, wait_until
 
 pytestmark = pytest.mark.catalogs("duckdb")
 everywhere = pytest.mark.catalogs("duckdb", "sqlite", "postgres")
@@ -120,6 +120,26 @@ def test_a_repair_that_died_is_repeated(lake, step):
     db = open_lake(lake)
     assert {mended for mended, _ in repair(db)} == {True}
     assert (problems(db), content(db)) == ([], expected)
+
+
+@pytest.mark.catalogs("sqlite")
+@pytest.mark.parametrize("step", ["before_sync", "before_retire"])
+def test_a_repair_keeps_a_pause_that_is_set_meanwhile(lake, step):
+    slow = lake.spawn(failpoints=f"repair.{step}=1*return(stop)", flusher=False, inlining_row_limit=10)
+    fill(slow)
+    data_files(lake)[-1].unlink()
+    db = lake.spawn(flusher=False)
+    slow.start(repair)
+    slow.wait_frozen()
+    db.start(rows, "CALL lakefront_pause('lake', '1 hour')")
+    left = "SELECT expires_at / 1e6 - strftime('%s') FROM holds WHERE name = 'pause'"
+    wait_until(lambda: lake.wal(left)[0][0] > 600, "the pause")
+    slow.thaw()
+    assert {mended for mended, _ in slow.result()} == {True}
+    db.result()
+    rows(db, "CALL lakefront_delete('lake', 't', {id: 1})")
+    with pytest.raises(duckdb.Error, match="paused"):
+        rows(db, "CALL lakefront_flush('lake')")
 
 
 @pytest.mark.parametrize(

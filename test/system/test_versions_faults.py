@@ -95,6 +95,19 @@ def test_a_killed_checkout_can_be_repeated(repo, step):
     assert value(db, "FROM lake.t") == 1
 
 
+def test_a_checkout_spares_work_that_is_done_while_it_runs(repo):
+    db = repo.start()
+    late = repo.child(failpoints="checkout.before_exclude=1*return(stop)")
+    late.start(rows, repo.sql("checkout", repo.location, repo.work))
+    late.wait_frozen()
+    rows(db, "INSERT INTO lake.t VALUES (2); CALL lakefront_close('lake')")
+    late.thaw()
+    with pytest.raises(duckdb.Error, match="uncommitted work"):
+        late.result()
+    rows(db, "CALL lakefront_open('lake', catalog => ?)", f"sqlite:{repo.work}")
+    assert value(db, "SELECT count(*) FROM lake.t") == 2
+
+
 @pytest.mark.parametrize("medium", ["http"])
 def test_a_commit_whose_answers_are_lost_reads_back_who_won(repo):
     db = repo.start()
