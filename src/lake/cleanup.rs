@@ -1,9 +1,9 @@
 //! Deleting files: those that the catalog has scheduled, and those that it has never heard of. DuckDB does the I/O.
 
-use super::Lake;
 use super::files::full_path;
 use super::inlined::NEVER;
 use super::metadata::timestamp;
+use super::{Catalog, Lake};
 use crate::data::Row;
 use crate::error::Result;
 use crate::host::Connection;
@@ -85,9 +85,24 @@ impl Lake {
                 let forget = "DELETE FROM {ducklake_files_scheduled_for_deletion} WHERE data_file_id IN";
                 self.change_catalog(connection, &format!("{forget} ({})", sql::list(ids)))?;
             }
+            let cutoff = self.single_out_scheduled(connection, cutoff)?;
             super::retry_conflicts(|| self.delete(connection, "cleanup_old_files", cutoff))?;
         }
         Ok((tally, spared.len()))
+    }
+
+    /// SQLite holds times as text in their writer's zone. DuckLake compares that text, and would delete files up to a day
+    /// early. So those that are due are dated back to before any other. Returns the cutoff to give to DuckLake.
+    fn single_out_scheduled(&self, connection: &Connection, cutoff: i64) -> Result<i64> {
+        if !matches!(self.catalog, Catalog::Sqlite(_)) {
+            return Ok(cutoff);
+        }
+        let date_back = format!(
+            "UPDATE {{ducklake_files_scheduled_for_deletion}} SET schedule_start = '1969-01-01 00:00:00+00'
+             WHERE CAST(schedule_start AS TIMESTAMPTZ) < {}",
+            timestamp(cutoff)
+        );
+        self.change_catalog(connection, &date_back).map(|()| 0)
     }
 
     pub fn orphans(&self, connection: &Connection, cutoff: i64) -> Result<Orphans> {

@@ -1,7 +1,7 @@
 //! Removing snapshots.
 
-use super::Lake;
 use super::metadata::timestamp;
+use super::{Catalog, Lake};
 use crate::data::Batch;
 use crate::error::Result;
 use crate::host::Connection;
@@ -20,6 +20,24 @@ pub enum Expiry {
 impl Lake {
     /// In order.
     pub fn expirable(&self, connection: &Connection, expiry: &Expiry) -> Result<Vec<i64>> {
+        // SQLite holds times as text in their writer's zone, and DuckLake compares that text, which is off by up to a day.
+        let cutoff = match expiry {
+            _ if !matches!(self.catalog, Catalog::Sqlite(_)) => None,
+            Expiry::OlderThan(time) => Some(timestamp(*time)),
+            Expiry::Versions(_) => None,
+            Expiry::ByOption => Some(
+                "(SELECT now() - CAST(nullif(max(value), '') AS INTERVAL) FROM {ducklake_metadata}
+                  WHERE key = 'expire_older_than' AND scope IS NULL)"
+                    .into(),
+            ),
+        };
+        if let Some(cutoff) = cutoff {
+            let query = format!(
+                "SELECT snapshot_id FROM {{ducklake_snapshot}} WHERE CAST(snapshot_time AS TIMESTAMPTZ) < {cutoff}
+                 AND snapshot_id < (SELECT max(snapshot_id) FROM {{ducklake_snapshot}}) ORDER BY 1"
+            );
+            return self.catalog_rows(connection, &query)?.iter().map(|row| row.get(0)).collect();
+        }
         let criterion = match expiry {
             Expiry::OlderThan(time) => format!(", older_than => {}", timestamp(*time)),
             Expiry::Versions(ids) if ids.is_empty() => return Ok(Vec::new()),

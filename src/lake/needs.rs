@@ -17,7 +17,8 @@ static SQLITE_TYPES: Requirement = Requirement {
 };
 static SQLITE_TIMES: Requirement = Requirement {
     name: c"Calendar",
-    values: &["gregorian"],
+    // DuckDB writes a time as the Gregorian calendar does in each of these.
+    values: &["gregorian", "buddhist", "japanese", "roc"],
     harm: "DuckLake writes wrong times into a SQLite catalog, and maintenance would delete too early",
 };
 /// By default DuckDB scans a SQLite table on a new connection, outside the transaction.

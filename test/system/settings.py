@@ -71,7 +71,7 @@ ODD = [
 
 REFUSED = {
     "default_order": ("desc", ("duckdb", "sqlite", "postgres")),
-    "Calendar": ("japanese", ("sqlite",)),
+    "Calendar": ("hebrew", ("sqlite",)),
     "sqlite_all_varchar": (True, ("sqlite",)),
     "sqlite_disable_multithreaded_scans": (False, ("sqlite",)),
 }

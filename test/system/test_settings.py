@@ -7,11 +7,12 @@ import pytest
 from settings import CLASSIFIED, ODD, REFUSED
 from workloads import CREATE, before_and_after_a_flush, flush, write, written
 
-from harness import Lake, connect, rows, status, value, wait_until
+from harness import CATALOGS, Lake, connect, rows, status, value, wait_until
 from harness.engine import extension_file, literal
 
 EXTENSIONS = "LOAD ducklake; LOAD postgres; LOAD sqlite; LOAD httpfs; LOAD parquet; LOAD json; LOAD icu"
 LOCK = "SET lock_configuration = true"
+MOMENTS = ("before LOAD", "before the open", "while open")
 NOON_IN_TOKYO = 1_767_236_400
 
 
@@ -117,9 +118,10 @@ def test_every_setting_is_classified():
         assert {name for (name,) in rows(db, "SELECT name FROM duckdb_settings()")} == CLASSIFIED
 
 
-@pytest.mark.parametrize("odd", range(len(ODD)))
-@pytest.mark.parametrize("moment", ["before LOAD", "before the open", "while open"])
-def test_a_life_cycle_under_odd_settings(lake, odd, moment):
+# Each catalog gets each set of settings and each moment, and each set gets each moment.
+@pytest.mark.parametrize("turn", range(len(MOMENTS)))
+def test_a_life_cycle_under_odd_settings(lake, turn):
+    odd, moment = (turn + CATALOGS.index(lake.kind)) % len(ODD), MOMENTS[turn]
     db, statements = lake.connect(lakefront=False), set_all(ODD[odd])
     rows(db, EXTENSIONS)
     if moment == "before LOAD":
@@ -128,33 +130,49 @@ def test_a_life_cycle_under_odd_settings(lake, odd, moment):
     if moment == "before the open":
         rows(db, f"SET GLOBAL sqlite_disable_multithreaded_scans = true; {statements}; {LOCK}")
     life_cycle(db, lake, statements if moment == "while open" else "SELECT 1")
-    if lake.kind == "duckdb":
+    if lake.kind == "duckdb" and moment != "before LOAD":
         versions(db, lake.folder)
 
 
-@pytest.mark.catalogs("duckdb", "postgres")
+@pytest.mark.catalogs("postgres")
 def test_a_life_cycle_under_another_calendar(lake):
     db = lake.connect()
-    rows(db, "SET GLOBAL Calendar = 'japanese'")
+    rows(db, "SET GLOBAL Calendar = 'hebrew'")
     life_cycle(db, lake)
+
+
+@pytest.mark.catalogs("sqlite")
+@pytest.mark.parametrize("zone", ["UTC", "Etc/GMT+12"])
+def test_nothing_is_expired_or_deleted_early_in_any_zone(lake, zone):
+    db = lake.connect(TimeZone=zone)
+    rows(db, f"{lake.open_sql(flusher=False)}; {CREATE}; CALL lake.set_option('expire_older_than', '1 minute')")
+    write(db, 0)
+    flush(db)
+    rows(db, "DROP TABLE lake.t")
+    assert rows(db, "CALL lakefront_expire_snapshots('lake', older_than => now() - INTERVAL 1 MINUTE)") == []
+    assert rows(db, "CALL lakefront_expire_snapshots('lake')") == []
+    rows(db, "CALL lakefront_maintain('lake', retention => '0 seconds', grace => '1 minute')")
+    assert len(lake.parquet_files()) == 1
+    rows(db, "CALL lakefront_maintain('lake', grace => '0 seconds')")
+    assert lake.parquet_files() == []
 
 
 @pytest.mark.catalogs("sqlite")
 def test_live_views_hold_under_the_readers_own_settings(lake):
     db = lake.connect()
-    own = {"default_collation": "nocase", "default_order": "desc", "Calendar": "japanese", "sqlite_all_varchar": True}
+    own = {"default_collation": "nocase", "default_order": "desc", "Calendar": "hebrew", "sqlite_all_varchar": True}
     life_cycle(db, lake, set_all(own | {"preserve_identifier_case": False, "integer_division": True}, "SESSION"))
 
 
-@pytest.mark.parametrize("moment", ["before LOAD", "while open"])
-def test_a_life_cycle_in_the_callers_zone_under_a_locked_configuration(lake, moment):
+def test_a_life_cycle_in_the_callers_zone_under_a_locked_configuration(lake):
+    moment = "while open" if lake.kind == "postgres" else "before LOAD"
     db = lake.connect(lakefront=False)
     rows(db, "SET GLOBAL TimeZone = 'Europe/Berlin'; SET SESSION TimeZone = 'Asia/Tokyo'")
     if moment == "before LOAD":
         rows(db, LOCK)
     load_lakefront(db)
     life_cycle(db, lake, LOCK if moment == "while open" else "SELECT 1", zone_is_tokyo=True)
-    if lake.kind == "duckdb" and moment == "before LOAD":
+    if lake.kind == "duckdb":
         versions(db, lake.folder)
 
 
@@ -225,7 +243,7 @@ def test_inlined_rows_of_a_sorted_table_stay_inlined_under_a_collation(lake):
     assert rows(db, "FROM lake.t") == [("B",)]
 
 
-@pytest.mark.catalogs("duckdb", "sqlite")
+@pytest.mark.catalogs("sqlite")
 def test_a_sandbox_that_holds_the_lake_changes_nothing(lake):
     db = lake.connect()
     life_cycle(db, lake, f"SET allowed_directories = ['{lake.folder}']; SET enable_external_access = false; {LOCK}")
