@@ -41,7 +41,7 @@ fn new_views(database: &Database, name: &str) -> Vec<View> {
     let mut found = Vec::new();
     for lake in database.lakes() {
         let schema = lake.with(|store, connection| store.schema(connection));
-        let tables = schema.iter().flat_map(|all| all.tables.values());
+        let tables = schema.iter().filter(|_| lake.live.views.have_just_changed()).flat_map(|all| all.tables.values());
         let named = tables.filter(|table| table.name.eq_ignore_ascii_case(name));
         found.extend(named.map(|table| View {
             lake: lake.clone(),

@@ -159,15 +159,16 @@ pub fn producers(connection: &Connection, lake: &str) -> Result<Vec<Row>> {
     connection.rows(&format!("SELECT name, sequence, NULL::BIGINT FROM {} ORDER BY name", table(lake, "producers")))
 }
 
+/// Names are compared inside a list, where DuckLake skips no file by them: it would go by the global collation.
 pub fn producer(connection: &Connection, lake: &str, name: &str) -> Result<Option<i64>> {
-    connection.value(&format!("SELECT sequence FROM {} WHERE name = {}", table(lake, "producers"), sql::literal(name)))
+    connection.value(&format!("SELECT sequence FROM {} WHERE [name] = [{}]", table(lake, "producers"), sql::literal(name)))
 }
 
 /// Moves a producer, or with `None` forgets it.
 pub fn set_producer(connection: &Connection, lake: &str, name: &str, sequence: Option<i64>) -> Result<()> {
     let (table, name) = (table(lake, "producers"), sql::literal(name));
     let insert = sequence.map(|sequence| format!("INSERT INTO {table} VALUES ({name}, {sequence})"));
-    connection.execute(&format!("DELETE FROM {table} WHERE name = {name}; {}", insert.unwrap_or_default()))
+    connection.execute(&format!("DELETE FROM {table} WHERE [name] = [{name}]; {}", insert.unwrap_or_default()))
 }
 
 /// `letters` has the table's columns.

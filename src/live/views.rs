@@ -10,8 +10,11 @@ use crate::store::DatedSchema;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 const READER: &str = "current_connection_id(), current_transaction_id()";
+/// For how long after views were made a transaction may be found to have missed them.
+const JUST_NOW: Duration = Duration::from_secs(10);
 
 pub fn database_name(lake: &str) -> String {
     format!("{lake}_live")
@@ -24,6 +27,7 @@ pub struct Views {
     shown: Mutex<Option<DatedSchema>>,
     /// By table id, why DuckDB would not make a view.
     refused: Mutex<BTreeMap<i64, Error>>,
+    changed_at: Mutex<Instant>,
     /// The connection that is making views, and from what.
     creating: Mutex<Option<(u64, Arc<Schema>)>>,
 }
@@ -33,7 +37,7 @@ impl Views {
         Self {
             lake: lake.into(),
             database: database_name(lake),
-            shown: Mutex::default(),
+            shown: Mutex::default(), changed_at: Mutex::new(Instant::now()),
             refused: Mutex::default(),
             creating: Mutex::default(),
         }
@@ -56,6 +60,10 @@ impl Views {
 
     pub fn detach(&self, connection: &Connection) -> Result<()> {
         connection.detach(&self.database)
+    }
+
+    pub fn have_just_changed(&self) -> bool {
+        self.changed_at.lock().elapsed() < JUST_NOW
     }
 
     pub fn are_current(&self, schema: &DatedSchema) -> bool {
@@ -103,6 +111,7 @@ impl Views {
             *self.creating.lock() = None;
             outcome?;
         }
+        *self.changed_at.lock() = Instant::now();
         (*last, *self.refused.lock()) = (Some(dated.clone()), refused);
         Ok(())
     }

@@ -40,16 +40,15 @@ impl CatchUp<'_> {
     pub fn run(&self, old: Option<&State>, plan: &Plan) -> Result<(State, u64)> {
         let connection = self.connection;
         let mut new = self.new_state(plan)?;
-        connection.execute(&format!("SET SESSION dynamic_or_filter_threshold = {INDEX_LOOKUPS}"))?;
-        let outcome = connection.transaction(|| {
+        let commit = || connection.transaction(|| {
             let row_count = self.change_rows(old, plan, &mut new)?;
             new.save(connection, self.database, old, self.store.has_wal())?;
             fault::point("replica.before_commit")?;
             Ok(row_count)
         });
-        let row_count = outcome.and_then(|count| fault::point("replica.after_commit").map(|()| count));
-        let reset = connection.execute("RESET SESSION dynamic_or_filter_threshold");
-        Ok((new, row_count.and_then(|count| reset.map(|()| count))?))
+        let row_count = connection.with_setting("dynamic_or_filter_threshold", &INDEX_LOOKUPS.to_string(), commit)?;
+        fault::point("replica.after_commit")?;
+        Ok((new, row_count))
     }
 
     fn new_state(&self, plan: &Plan) -> Result<State> {

@@ -2,6 +2,7 @@
 
 mod open_lake;
 mod replicas;
+mod sandbox;
 mod shutdown;
 mod status;
 mod upkeep;

@@ -1,11 +1,12 @@
 //! One open lake: its store, its live views and its worker.
 
 use super::replicas::Replicas;
+use super::sandbox::Sandbox;
 use super::upkeep::Upkeep;
 use super::worker::Worker;
 use crate::error::{Context, Kind, Result, bail};
 use crate::flush::{self, Doomed, Flushed, Meter, Scope};
-use crate::host::{Connection, Pool};
+use crate::host::{Connection, InUse, Pool};
 use crate::live::Live;
 use crate::s3::{self, S3Options};
 use crate::store::{OpenOptions, Store};
@@ -25,6 +26,8 @@ pub struct OpenLake {
     pub(super) worker: Worker,
     pub(super) replicas: Replicas,
     pub(super) upkeep: Upkeep,
+    pub(super) sandbox: Sandbox,
+    _in_use: InUse,
 }
 
 impl OpenLake {
@@ -34,6 +37,8 @@ impl OpenLake {
             store,
             s3: Mutex::new(options.s3.take()),
             options,
+            _in_use: pool.begin_use(),
+            sandbox: Sandbox::default(),
             pool,
             doomed: Doomed::default(),
             meter: Meter::default(),
@@ -62,6 +67,7 @@ impl OpenLake {
     }
 
     pub fn write(&self, write: &Write) -> Result<Written> {
+        self.named(self.check_can_flush().context(|| "nothing was written"))?;
         self.named(self.meter.wait_for_room(&self.store))?;
         let written = write::write(&self.store, &self.pool, write).inspect_err(|cause| {
             // A refused call has named its table too.

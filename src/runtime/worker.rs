@@ -29,6 +29,7 @@ struct Duty {
 const WATCHER: &[Duty] = &[
     Duty { name: "lease", period: Duration::from_secs(2), run: OpenLake::renew_lease },
     Duty { name: "lost files", period: Duration::from_secs(2), run: OpenLake::put_back_lost_files },
+    Duty { name: "data path", period: Duration::from_secs(2), run: OpenLake::watch_sandbox },
     Duty { name: "backlog", period: Duration::ZERO, run: OpenLake::watch_backlog },
     Duty { name: "live views", period: Duration::from_millis(450), run: OpenLake::watch_schema },
 ];
@@ -114,7 +115,7 @@ impl OpenLake {
         }
     }
 
-    fn stands_for_lease(&self) -> bool {
+    pub(super) fn stands_for_lease(&self) -> bool {
         self.store.tuning.flusher && !self.store.read_only
     }
 

@@ -37,7 +37,9 @@ impl Store {
         adopted.as_ref().map_or(Ok(()), |lake| lake.check_adoptable(connection))?;
         let namespace = adopted.as_ref().map(|lake| lake.metadata_schema.clone()).or(options.namespace.clone());
         let namespace = namespace.unwrap_or("lakefront".into());
-        let read_only = options.read_only || adopted.as_ref().is_some_and(|lake| lake.read_only);
+        // A read-only database attaches the lake so too, and its flusher could commit nothing.
+        let cannot_flush = options.tuning.flusher && connection.setting(c"access_mode").as_deref() == Some("read_only");
+        let read_only = options.read_only || adopted.as_ref().map_or(cannot_flush, |lake| lake.read_only);
         let mut opening = Opening::new(connection, options, &catalog, &namespace, read_only)?;
         let open_lock = opening.announce(&catalog)?;
         if options.s3.is_some() {

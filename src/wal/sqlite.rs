@@ -47,6 +47,7 @@ impl SqliteLog {
 }
 
 fn connect(file: &Path, read_only: bool) -> Result<Connection> {
+    crate::host::keep_sqlite_locks(file)?;
     let flags = if read_only { OpenFlags::SQLITE_OPEN_READ_ONLY } else { OpenFlags::default() };
     let mut connection = Connection::open_with_flags(file, flags - OpenFlags::SQLITE_OPEN_URI)?;
     // SQLite's own handler sleeps ever longer, and so starves whoever has waited longest.

@@ -144,7 +144,8 @@ def test_a_life_cycle_under_another_calendar(lake):
 @pytest.mark.catalogs("sqlite")
 @pytest.mark.parametrize("zone", ["UTC", "Etc/GMT+12"])
 def test_nothing_is_expired_or_deleted_early_in_any_zone(lake, zone):
-    db = lake.connect(TimeZone=zone)
+    db = lake.connect()
+    rows(db, set_all({"TimeZone": zone}))
     rows(db, f"{lake.open_sql(flusher=False)}; {CREATE}; CALL lake.set_option('expire_older_than', '1 minute')")
     write(db, 0)
     flush(db)
@@ -270,7 +271,7 @@ def test_a_read_only_host_reads_and_refuses_writes(lake):
     write(writer, 0)
     lake.connect(lake.folder / "host.duckdb", lakefront=False).close()
     db = lake.connect(lake.folder / "host.duckdb", access_mode="read_only")
-    rows(db, lake.open_sql(flusher=False))
+    rows(db, lake.open_sql())
     assert written(db) == [0]
     with pytest.raises(duckdb.Error, match="read-only"):
         write(db, 1)
