@@ -6,8 +6,8 @@ use crate::error::{Context, Kind, Result, bail};
 use crate::fit::check_faithful;
 use crate::flush;
 use crate::host::Connection;
-use crate::lake::compaction::unrivalled;
-use crate::lake::{Lake, Rivals, Schema, Transaction, flush_inlined, retry_conflicts};
+use crate::lake::compaction::{can_rewrite, unrivalled};
+use crate::lake::{Lake, Rivals, Schema, Transaction, flush_inlined, keeping_rows, retry_conflicts};
 use crate::store::{Commit, Store};
 use crate::wal::Lock;
 
@@ -110,27 +110,43 @@ fn flush_table(connection: &Connection, lake: &Lake, store: Option<&Store>, tabl
     let attempt = || {
         let lock = store.map(|store| store.locks.wait_for(Lock::Commit)).transpose()?;
         store.map_or(Ok(()), super::check_not_paused)?;
+        let inlined = lake.inlined(connection, table.id)?;
+        let may_misplace = lake.flush_may_misplace(connection, table.id, inlined)?;
+        if let Some(store) = store.filter(|_| may_misplace && can_rewrite(table)) {
+            store.twin.follow_options(connection, lake)?;
+            let position = &store.position(connection)?;
+            let table = position.schema.tables.get(&table.id).filter(|_| inlined.live_rows > 0);
+            return table.map_or(Ok(0), |table| store.rewrite_inlined(connection, position, table, lock.as_ref()));
+        }
         lake.prepare_inlined_flush(connection, table.id)?;
+        let flush = |attachment: &str, table: &Table| {
+            let flush = || flush_inlined(connection, attachment, table);
+            if may_misplace { keeping_rows(connection, attachment, table, flush) } else { flush() }
+        };
         let commit = || match store {
             Some(store) => {
                 store.twin.follow_options(connection, lake)?;
                 let (attachment, position) = (&store.twin.name, &store.position(connection)?);
                 let Some(table) = position.schema.tables.get(&table.id) else { return Ok(0) };
                 let commit = Commit { attachment, message: MESSAGE, position, tables: &[table], lock: lock.as_ref() };
-                store.commit(connection, commit, || flush_inlined(connection, attachment, table))
+                store.commit(connection, commit, || flush(attachment, table))
             }
-            None => commit_unopened(connection, lake, table),
+            None => commit_unopened(connection, lake, table, || flush(&lake.name, table)),
         };
         // If DuckLake repeats this commit, the inlined deletes stay beside their copies, and deleted rows come back.
-        let has_deletes = lake.inlined(connection, table.id)?.deletes.is_some();
-        if has_deletes { unrivalled(connection, commit) } else { commit() }
+        if inlined.deletes.is_some() { unrivalled(connection, commit) } else { commit() }
     };
     retry_conflicts(attempt).context(|| format!("table {table}"))
 }
 
-fn commit_unopened(connection: &Connection, lake: &Lake, table: &Table) -> Result<u64> {
+fn commit_unopened(
+    connection: &Connection,
+    lake: &Lake,
+    table: &Table,
+    flush: impl FnOnce() -> Result<u64>,
+) -> Result<u64> {
     let schema = Schema::newest(connection, lake)?;
     let (attachment, folders) = (&lake.name, vec![schema.folder(table)]);
     let transaction = Transaction { lake, attachment, message: MESSAGE, folders, compacts: false };
-    transaction.run(connection, || flush_inlined(connection, attachment, table), |_| Ok(Rivals::Checked))
+    transaction.run(connection, flush, |_| Ok(Rivals::Checked))
 }
