@@ -161,7 +161,11 @@ pub fn producers(connection: &Connection, lake: &str) -> Result<Vec<Row>> {
 
 /// Names are compared inside a list, where DuckLake skips no file by them: it would go by the global collation.
 pub fn producer(connection: &Connection, lake: &str, name: &str) -> Result<Option<i64>> {
-    connection.value(&format!("SELECT sequence FROM {} WHERE [name] = [{}]", table(lake, "producers"), sql::literal(name)))
+    connection.value(&format!(
+        "SELECT sequence FROM {} WHERE [name] = [{}]",
+        table(lake, "producers"),
+        sql::literal(name)
+    ))
 }
 
 /// Moves a producer, or with `None` forgets it.

@@ -9,7 +9,7 @@ use crate::host::Connection;
 use crate::sql;
 
 /// The tables that lakefront writes to, by the start of their name, each with the columns that it relies on.
-const WRITTEN: [(&str, &str); 11] = [
+const WRITTEN: [(&str, &str); 12] = [
     ("ducklake_data_file", "data_file_id table_id begin_snapshot end_snapshot path path_is_relative record_count"),
     ("ducklake_delete_file", "delete_file_id table_id begin_snapshot end_snapshot data_file_id delete_count"),
     ("ducklake_file_column_stats", "data_file_id table_id column_id value_count null_count min_value max_value"),
@@ -18,6 +18,7 @@ const WRITTEN: [(&str, &str); 11] = [
     // Whoever writes to one has its columns from `Lake::own_columns`.
     ("ducklake_inlined_data_", ""),
     ("ducklake_inlined_delete_", "file_id row_id begin_snapshot"),
+    ("ducklake_schema_versions", "begin_snapshot schema_version table_id"),
     ("ducklake_snapshot_changes", "snapshot_id changes_made author commit_message"),
     ("ducklake_snapshot", "snapshot_id snapshot_time schema_version next_catalog_id next_file_id"),
     ("ducklake_table_column_stats", "table_id column_id contains_null contains_nan min_value max_value"),

@@ -24,6 +24,23 @@ impl Snapshot {
 }
 
 impl Lake {
+    /// Records the snapshot that began each schema version for which DuckLake has recorded none.
+    ///
+    /// A table's first inlined rows can raise the version without such a record. To read them, DuckLake then loads the whole
+    /// schema as of the table's creation, and caches that as this version. Its snapshots then lack every later table.
+    pub fn date_schema_versions(&self, connection: &Connection) -> Result<()> {
+        let undated = "SELECT min(snapshot_id) AS begin_snapshot, schema_version, table_id
+             FROM {ducklake_inlined_data_tables} AS store JOIN {ducklake_snapshot} USING (schema_version)
+             WHERE NOT EXISTS (SELECT 1 FROM {ducklake_schema_versions} AS dated
+                               WHERE dated.table_id = store.table_id AND dated.schema_version = store.schema_version)
+             GROUP BY schema_version, table_id";
+        if self.catalog_rows(connection, undated)?.is_empty() {
+            return Ok(());
+        }
+        let columns = "begin_snapshot, schema_version, table_id";
+        self.change_catalog(connection, &format!("INSERT INTO {{ducklake_schema_versions}} ({columns}) {undated}"))
+    }
+
     pub fn snapshot(&self, connection: &Connection) -> Result<Snapshot> {
         let newest = |table: &str| format!("SELECT snapshot_id::BIGINT, schema_version::BIGINT FROM {table} {NEWEST}");
         let native = |table: &str| {

@@ -37,7 +37,8 @@ impl Views {
         Self {
             lake: lake.into(),
             database: database_name(lake),
-            shown: Mutex::default(), changed_at: Mutex::new(Instant::now()),
+            shown: Mutex::default(),
+            changed_at: Mutex::new(Instant::now()),
             refused: Mutex::default(),
             creating: Mutex::default(),
         }

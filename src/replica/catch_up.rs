@@ -40,12 +40,14 @@ impl CatchUp<'_> {
     pub fn run(&self, old: Option<&State>, plan: &Plan) -> Result<(State, u64)> {
         let connection = self.connection;
         let mut new = self.new_state(plan)?;
-        let commit = || connection.transaction(|| {
-            let row_count = self.change_rows(old, plan, &mut new)?;
-            new.save(connection, self.database, old, self.store.has_wal())?;
-            fault::point("replica.before_commit")?;
-            Ok(row_count)
-        });
+        let commit = || {
+            connection.transaction(|| {
+                let row_count = self.change_rows(old, plan, &mut new)?;
+                new.save(connection, self.database, old, self.store.has_wal())?;
+                fault::point("replica.before_commit")?;
+                Ok(row_count)
+            })
+        };
         let row_count = connection.with_setting("dynamic_or_filter_threshold", &INDEX_LOOKUPS.to_string(), commit)?;
         fault::point("replica.after_commit")?;
         Ok((new, row_count))

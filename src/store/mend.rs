@@ -30,6 +30,9 @@ impl Store {
     /// After a commit, which may have made DuckLake forget bounds. One that `compacts` may be half of a repair, so no rows
     /// are moved after it.
     pub(super) fn mend_after(&self, connection: &Connection, commit: &Commit<'_>, compacts: bool) -> Result<()> {
+        if self.snapshot(connection)?.schema_version != commit.position.snapshot.schema_version {
+            self.lake.date_schema_versions(connection)?;
+        }
         for id in commit.tables.iter().map(|table| table.id) {
             let snapshot = self.snapshot(connection)?;
             let schema = self.schema_at(connection, snapshot)?;

@@ -55,6 +55,10 @@ impl Store {
             }
         };
         let (twin, settings) = opening.attach_twin(&lake, created, undo)?;
+        if !read_only {
+            // Before the twin reads the books. Without it only old snapshots suffer, so a failure does not stop the open.
+            let _ = lake.date_schema_versions(connection);
+        }
         let (schema, log) = opening.open_log(&lake, &twin).inspect_err(|_| undo(Some(&twin)))?;
         let Opening { locks, postgres, create_lock, .. } = opening;
         drop(create_lock);
