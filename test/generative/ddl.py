@@ -182,7 +182,7 @@ class Retype(Step):
             # Keys that differ only in their last digits would become one.
             need(not world.model.has_ever(table, f"abs({column.id}) >= {2**53}"))
         alter(world, table, f"ALTER {column.sql} TYPE {self.new}")
-        column.type, table.is_widened = self.new, True
+        column.type, table.has_wrong_bounds = self.new, True
 
 
 def changes(chance, world, old):

@@ -108,9 +108,12 @@ class Transaction(Step):
     def run(self, world):
         for statement in self.statements:
             need(isinstance(statement, Delete) or stock_faults.can_write(world.setup, world.table(statement.table)))
+        empty = [id for id in world.tables if not world.model.rows(f"FROM stored.{id} LIMIT 1")]
         statements = [statement.to_model(world) for statement in self.statements]
         for id in dict.fromkeys(statement.table for statement in self.statements):
-            world.model.rebase(world.tables[id])
+            table = world.tables[id]
+            table.has_wrong_bounds |= stock_faults.forgets_bounds(table, id in empty, statements)
+            world.model.rebase(table)
         for sql in statements if len(statements) == 1 else ["BEGIN", *statements, "COMMIT"]:
             world.sql(sql)
 

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from generative.tables import Condition
+from generative import stock_faults
+from generative.tables import Condition, need
 from generative.world import Step, expect
 
 # `{c}` is a column.
@@ -36,6 +37,7 @@ class Query:
     def check(self, world, source):
         table = world.table(self.table)
         column = table.column(self.column) if "{c}" in SHAPES[self.shape] else None
+        need(source != "lake" or not column or stock_faults.can_filter(table))
 
         def sql(name, database):
             where = " AND ".join(condition.sql(table, database) for condition in self.where)
@@ -58,9 +60,4 @@ class Read(Step):
         return cls(chance.choice(["lake_live", "lake_live", "lake"]), Query.draw(chance, world.some_table(chance)))
 
     def run(self, world):
-        names = [table.name for table in world.tables.values()]
-        if self.source == "lake_live" and names != world.views:
-            # A new name gets its view within a second, or at the next read of any.
-            world.sql("FROM lake_live._lakefront.position")
-            world.views = names
         self.query.check(world, self.source)

@@ -21,9 +21,14 @@ def can_update(table):
     return not any(name.startswith(HASHED_AS_TEXT) for name in types)
 
 
+def forgets_bounds(table, is_first_commit, statements):
+    """DuckLake forgets a column's bounds if one of the files of a table's first commit has only NULL in it."""
+    return is_first_commit and (bool(table.partition) or len(statements) > 1)
+
+
 def can_filter(table):
-    """After a widening, DuckLake goes by cached statistics of the old type, and fails on any filter."""
-    return not table.is_widened
+    """Filters, sorts, `min` and `max` go by bounds that were forgotten, or are of the type before a widening."""
+    return not table.has_wrong_bounds
 
 
 def unprunable(table):

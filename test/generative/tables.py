@@ -49,8 +49,8 @@ class Table:
     order: tuple[tuple[str, str], ...] = ()
     has_old_files: bool = False
     """Whether it may have rows from before its present partitioning, which maintenance has not yet written anew."""
-    is_widened: bool = False
-    """Since the last maintenance."""
+    has_wrong_bounds: bool = False
+    """Whether plain SQL may have left its statistics wrong since the last maintenance."""
     seen: list[dict] = field(default_factory=list)
     """Rows that were drawn before. Keys and constants are taken from them, so that they hit something."""
 

@@ -26,10 +26,13 @@ class FlushInlined(Plain):
 
 class Verify(Plain):
     def run(self, world):
-        # What DDL has left wrong for stock readers is a problem until maintenance mends it.
-        if any(table.has_old_files or table.is_widened for table in world.tables.values()):
+        problems = world.sql("FROM lakefront_verify('lake')")
+        # What plain SQL has left wrong for stock readers is a problem until maintenance mends it.
+        is_excused = any(table.has_old_files or table.has_wrong_bounds for table in world.tables.values())
+        if is_excused and problems and all(kind in ("wrong_bucket", "wrong_statistics") for kind, _, _ in problems):
             Maintain(keeps_history=True).run(world)
-        expect("lakefront_verify", world.sql("FROM lakefront_verify('lake')"), [])
+            problems = world.sql("FROM lakefront_verify('lake')")
+        expect("lakefront_verify", problems, [])
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class Maintain(Step):
         world.sql(f"CALL lakefront_maintain('lake'{'' if self.keeps_history else options})")
         world.flushed()
         for table in world.tables.values():
-            table.has_old_files = table.is_widened = False
+            table.has_old_files = table.has_wrong_bounds = False
         if not self.keeps_history:
             world.history_from = dict.fromkeys(world.tables, world.snapshot())
             for table in world.tables.values():

@@ -64,8 +64,6 @@ class World:
         """By the name of a consumer, how far in the model it has come."""
         self.history_from = {}
         """By table, the snapshot whose rows the model has as `history`."""
-        self.views = []
-        """The tables' names at the last live read."""
         self.ids = 0
         self.db = None
 

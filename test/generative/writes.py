@@ -71,6 +71,8 @@ class Write(Step):
     parts: tuple[Rows, ...]
     producer: str | None = None
     """With one, the call is made twice, and the second must be found a duplicate."""
+    signs_zeros: bool = False
+    """Whether 0.0 is sent as -0.0, which must be stored without its sign."""
 
     @classmethod
     def draw(cls, chance, world):
@@ -84,7 +86,7 @@ class Write(Step):
         else:
             parts = [Rows.draw(chance, table)]
         form = chance.choice(["typed", "typed", "text", "json"]) if len(parts) == 1 else "json"
-        return cls(function, form, tuple(parts), producer)
+        return cls(function, form, tuple(parts), producer, chance.random() < 0.5)
 
     def run(self, world):
         steps = []
@@ -105,6 +107,8 @@ class Write(Step):
         else:
             verb, name = "SELECT" if self.function == "scalar" else "CALL", "apply" if self.function == "apply" else op
             sql = f"{verb} lakefront_{name}('lake', {literal(table)}, {rows}{options})"
+        if self.signs_zeros:
+            sql = sql.replace("'0.0'", "'-0.0'").replace('"0.0"', '"-0.0"')
         [result] = world.sql(sql)
         if self.function != "scalar":
             expect("a write's result", [result[1:]], [(sum(len(part.rows) for part in self.parts), False)])
