@@ -6,6 +6,9 @@ use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+/// The longest name of a file or folder.
+pub const NAME_BYTES: usize = 255;
+
 /// Makes a file's content, or a folder's entries, survive power loss.
 pub fn sync_path(path: &Path) -> Result<()> {
     // Windows cannot open a folder, and syncs only what is open for writing.

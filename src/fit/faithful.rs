@@ -2,6 +2,7 @@
 
 use super::{Caster, Fit, Misfit, check_text};
 use crate::data::{Column, Interval, Type};
+use crate::disk::NAME_BYTES;
 use crate::error::{Result, bail};
 use crate::time::DAY_MICROS;
 use arrow::array::{Array, AsArray};
@@ -12,8 +13,8 @@ use std::ops::RangeInclusive;
 
 /// How much of a text can end up in a file's statistics.
 const STATISTICS_BYTES: usize = 256;
-/// The longest name of a folder.
-const FOLDER_BYTES: usize = 255;
+/// The longest that a number, a time or an interval gets in a URL.
+const PLAIN_VALUE_BYTES: usize = 120;
 /// A deeper type would not fit into a layout that can be read back.
 const MAX_DEPTH: usize = 32;
 
@@ -105,7 +106,12 @@ pub fn check_faithful(column: &Column) -> Fit<()> {
 
 /// The values of a column that partitions its table become the names of folders, and text in the catalog.
 pub fn check_partition(caster: &Caster, name: &str, column: &Column) -> Fit<()> {
-    if !column.ty.is_nested() && !matches!(column.ty.arrow(), DataType::LargeUtf8 | DataType::LargeBinary) {
+    let in_url = |text: &[u8]| -> usize {
+        text.iter().map(|byte| if byte.is_ascii_alphanumeric() || b"_-~.".contains(byte) { 1 } else { 3 }).sum()
+    };
+    let room = NAME_BYTES.saturating_sub(in_url(name.as_bytes()) + 1);
+    let is_plain = !column.ty.is_nested() && !matches!(column.ty.arrow(), DataType::LargeUtf8 | DataType::LargeBinary);
+    if is_plain && room >= PLAIN_VALUE_BYTES {
         return Ok(());
     }
     // The catalog takes the raw bytes for text.
@@ -114,12 +120,8 @@ pub fn check_partition(caster: &Caster, name: &str, column: &Column) -> Fit<()> 
     if let Some(row) = blobs.and_then(|blobs| blobs.iter().position(|bytes| bytes.is_some_and(is_binary))) {
         return Err(Misfit::new(row, "the table is partitioned by it, which works only for text: partition by bucket"));
     }
-    let in_url = |text: &[u8]| -> usize {
-        text.iter().map(|byte| if byte.is_ascii_alphanumeric() || b"_-~.".contains(byte) { 1 } else { 3 }).sum()
-    };
-    let room = FOLDER_BYTES.saturating_sub(in_url(name.as_bytes()) + 1);
     each_text(&caster.cast(column, &Type::Varchar)?, |text| {
-        if in_url(text) > room || text.contains(&0) {
+        if in_url(text) > room || room == 0 || text.contains(&0) {
             let reason = format!(
                 "the table is partitioned by it, so its value names a folder: it cannot hold NUL, or take more than \
                  {room} bytes when URL-encoded. Shorten it, or partition by bucket"

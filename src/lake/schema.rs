@@ -1,10 +1,13 @@
 //! A lake's tables at one snapshot, read from its catalog by id.
 
+mod partitions;
+
 use super::{Lake, Snapshot, books};
 use crate::data::{DefaultValue, Field, Row, Table, Type};
 use crate::error::{Result, bail, error};
 use crate::host::Connection;
 use crate::sql;
+use partitions::Partitioning;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
@@ -20,6 +23,8 @@ pub struct Schema {
     pub macro_schemas: Vec<String>,
     ids: HashMap<(String, String), i64>,
     folders: HashMap<i64, String>,
+    /// By table id, why DuckLake can write no file of it.
+    obstacles: HashMap<i64, String>,
     schemas: Vec<String>,
 }
 
@@ -39,9 +44,18 @@ impl Schema {
             let path = row.get::<Option<String>>(2)?.unwrap_or_default();
             Ok(if row.get::<Option<bool>>(3)? == Some(false) { path } else { format!("{parent}{path}") })
         };
-        let (lake_id, tables, books, macro_schemas, ids, folders, schemas) = Default::default();
-        let mut loaded =
-            Self { version: snapshot.schema_version, lake_id, tables, books, macro_schemas, ids, folders, schemas };
+        let (lake_id, tables, books, macro_schemas, ids, folders, obstacles, schemas) = Default::default();
+        let mut loaded = Self {
+            version: snapshot.schema_version,
+            lake_id,
+            tables,
+            books,
+            macro_schemas,
+            ids,
+            folders,
+            obstacles,
+            schemas,
+        };
 
         let mut schemas = HashMap::new();
         let can_nest = lake.columns_of(connection, "ducklake_schema")?.iter().any(|name| name == "parent_schema_id");
@@ -70,15 +84,21 @@ impl Schema {
         for row in current(wanted, "ducklake_column")? {
             columns.entry((row.get(1)?, row.get(2)?)).or_default().push(row);
         }
-        let partitions = partitions(connection, lake, current("partition_id", "ducklake_partition_info")?)?;
+        let mut partitionings =
+            Partitioning::load(connection, lake, current("partition_id", "ducklake_partition_info")?)?;
         let mut found = Vec::new();
         for row in current("table_id, table_name, path, path_is_relative, schema_id", "ducklake_table")? {
             let Some((schema, parent)) = schemas.get(&row.get::<i64>(4)?) else { continue };
             let id = row.get(0)?;
             loaded.folders.insert(id, folder(parent, &row)?);
             let fields = fields(&columns, id, None)?;
-            let partitions = partitions.get(&id).cloned().unwrap_or_default();
-            found.push(Table { id, schema: schema.clone(), name: row.get(1)?, fields, partitions, ..Table::default() });
+            let partitioning = partitionings.remove(&id).unwrap_or_default();
+            let partitions = partitioning.plain_columns();
+            let table = Table { id, schema: schema.clone(), name: row.get(1)?, fields, partitions, ..Table::default() };
+            loaded
+                .obstacles
+                .extend(partitioning.obstacle(&table, loaded.folder(&table)).map(|obstacle| (id, obstacle)));
+            found.push(table);
         }
         let has_keys = found.iter().any(|table| table.schema == books::SCHEMA && table.name == "keys");
         let keys = if has_keys { books::keys(connection, attachment, snapshot.id)? } else { HashMap::new() };
@@ -134,25 +154,17 @@ impl Schema {
         })
     }
 
+    /// Refuses a table of which no flush could succeed.
+    pub fn check_flushable(&self, table: &Table) -> Result<()> {
+        self.obstacles
+            .get(&table.id)
+            .map_or(Ok(()), |obstacle| bail!(Invalid, "table {table} cannot be flushed, as {obstacle}"))
+    }
+
     /// Where a table's new files go.
     pub fn folder(&self, table: &Table) -> &str {
         self.folders.get(&table.id).map_or("", String::as_str)
     }
-}
-
-/// By table, the columns that partition it without a transform. `schemes` are rows of `ducklake_partition_info`.
-fn partitions(connection: &Connection, lake: &Lake, schemes: Vec<Row>) -> Result<HashMap<i64, Vec<i64>>> {
-    if schemes.is_empty() {
-        return Ok(HashMap::new());
-    }
-    let ids = schemes.iter().map(|row| Ok(row.get::<i64>(0)?.to_string())).collect::<Result<Vec<_>>>()?;
-    let rows = connection.rows(&format!(
-        "SELECT table_id, list(column_id ORDER BY column_id) FROM {}
-         WHERE transform = 'identity' AND partition_id IN ({}) GROUP BY table_id",
-        lake.metadata("ducklake_partition_column"),
-        sql::list(ids)
-    ))?;
-    rows.iter().map(|row| Ok((row.get(0)?, row.get(1)?))).collect()
 }
 
 fn fields(columns: &Columns, table_id: i64, parent: Option<i64>) -> Result<Vec<Field>> {

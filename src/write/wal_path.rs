@@ -19,7 +19,9 @@ pub fn write(store: &Store, pool: &Arc<Pool>, write: &Write) -> Result<Written> 
         let connection = pool.get()?;
         let is_fresh = cached.is_none();
         let checked = cached.take().map_or_else(|| store.fresh_basis(&connection), Ok)?;
-        let outcome = check(&connection, &checked.schema, write);
+        let outcome = check(&connection, &checked.schema, write).and_then(|steps| {
+            steps.iter().try_for_each(|step| checked.schema.check_flushable(&step.table)).map(|()| steps)
+        });
         drop(connection);
         let steps = match outcome {
             Err(cause) if cause.kind == Kind::Invalid && !is_fresh => continue,

@@ -77,7 +77,9 @@ REFUSED = {
 }
 """A global value under which DuckLake itself goes wrong, and the catalogs on which it does."""
 
-OWN_TESTS = "access_mode allowed_configs allowed_directories disabled_filesystems enable_external_access lock_configuration"
+OWN_TESTS = (
+    "access_mode allowed_configs allowed_directories disabled_filesystems enable_external_access lock_configuration"
+)
 
 HARMLESS = {
     "another name for one above": "null_order wal_autocheckpoint worker_threads",

@@ -57,7 +57,10 @@ def test_a_transaction_on_the_catalog_keeps_its_write_lock(lake):
     service = lake.spawn(flusher=False)
     rows(service, "BEGIN; CREATE TABLE __ducklake_metadata_lake.note AS SELECT 1 AS n")
     service.call(back_up, lake.folder)
-    with lake.catalog_file.with_name(f"{lake.catalog_file.name}-shm").open("r+b") as shm, pytest.raises(BlockingIOError):
+    with (
+        lake.catalog_file.with_name(f"{lake.catalog_file.name}-shm").open("r+b") as shm,
+        pytest.raises(BlockingIOError),
+    ):
         fcntl.lockf(shm, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, SQLITE_WRITE_LOCK)
     assert value(lake.stock(), "SELECT count(*) > 0 FROM lake.snapshots()")
     rows(service, "COMMIT")

@@ -152,6 +152,25 @@ def test_rows_that_cannot_be_sorted_are_flushed_as_they_are(lake, order):
 
 
 @one_catalog
+def test_what_could_never_be_flushed_is_refused(lake):
+    db = lake.open(flusher=False)
+    for table, column, partition, cause in [
+        ("a", "d", "year(d)", r"year\(d\), which the type INTEGER does not have"),
+        ("b", "d", "d, d", "d twice"),
+        ("c", "d" * 250, "d" * 250, "its value names a folder"),
+        ("e" * 256, "d", "d", "more than 255 bytes"),
+    ]:
+        rows(
+            db,
+            f"CREATE TABLE lake.{table} ({column} INTEGER); ALTER TABLE lake.{table} SET PARTITIONED BY ({partition})",
+        )
+        with pytest.raises(duckdb.Error, match=cause):
+            rows(db, f"CALL lakefront_insert('lake', '{table}', {{{column}: 123456}})")
+    rows(db, "ALTER TABLE lake.a RESET PARTITIONED BY; CALL lakefront_insert('lake', 'a', {d: 1})")
+    assert flush(db)[0][:2] == (1, 1)
+
+
+@one_catalog
 @pytest.mark.parametrize("schema", ["pg_catalog", "information_schema"])
 def test_a_table_that_can_have_no_view_leaves_the_others_theirs(lake, schema):
     db = lake.open()

@@ -66,7 +66,7 @@ def life_cycle(db, lake, after_first_flush="SELECT 1", zone_is_tokyo=False):
     del model["B"]
     with pytest.raises(duckdb.Error, match=r"column n.*Could not convert string"):
         call("upsert", "'Orders'", "{Key: 'c', n: 'many'}")
-    rows(db, 'ALTER TABLE lake."Orders" ADD COLUMN since DATE DEFAULT \'2026-01-01\'')
+    rows(db, "ALTER TABLE lake.\"Orders\" ADD COLUMN since DATE DEFAULT '2026-01-01'")
     flush_and_check()
     rows(db, "CALL lakefront_sync('near')")
     check("near")
@@ -103,7 +103,9 @@ def versions(db, folder):
     rows(db, f"CALL lakefront_repo_init({repo}); CALL lakefront_checkout({repo}, '{folder}/work.sqlite')")
     rows(db, "CREATE TABLE lake.t (k VARCHAR, n INTEGER); CALL lakefront_set_key('lake', 't', ['k'])")
     for n, key in enumerate("aAa"):
-        rows(db, f"CALL lakefront_upsert('lake', 't', {{k: '{key}', n: {n}}}); CALL lakefront_commit('lake', 'Set {n}')")
+        rows(
+            db, f"CALL lakefront_upsert('lake', 't', {{k: '{key}', n: {n}}}); CALL lakefront_commit('lake', 'Set {n}')"
+        )
     rows(db, f"CALL lakefront_close('lake'); CALL lakefront_repo_attach({repo}, 'published')")
     assert sorted(rows(db, "FROM published.t")) == [("A", 1), ("a", 2)]
     assert [message for (message,) in rows(db, f"SELECT message FROM lakefront_repo_log({repo})")][:3] == [
