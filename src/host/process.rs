@@ -14,9 +14,13 @@ pub fn guard<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     })
 }
 
-/// Starts a thread that may run queries, which need as deep a stack as the main thread has.
+/// Queries need as deep a stack as the main thread has, which is 8 MiB. With no more than that, a thread in a forked child
+/// would get the stack, and so the id, of one of the parent's, which DuckDB still joins as an inherited database closes.
+const STACK_BYTES: usize = 9 << 20;
+
+/// Starts a thread that may run queries.
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
-    let thread = std::thread::Builder::new().name(format!("lakefront-{name}")).stack_size(8 << 20);
+    let thread = std::thread::Builder::new().name(format!("lakefront-{name}")).stack_size(STACK_BYTES);
     Ok(thread.spawn(|| {
         // A loop that must outlive a panic guards each of its turns. This is for what remains.
         let _ = guard(|| {

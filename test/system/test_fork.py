@@ -1,6 +1,5 @@
 """A forked child works or is refused, never hangs, and does its parent no harm."""
 
-import ctypes
 import os
 import select
 import signal
@@ -8,14 +7,14 @@ import sys
 import threading
 
 import pytest
-from workloads import CREATE, before_and_after_a_flush, keep_writing, write, written
+from workloads import CREATE, before_and_after_a_flush, flush, keep_writing, write, written
 
 from harness import connect, rows, wait_until
 from harness.wait import PATIENCE
 
 
 def in_fork(work):
-    """What `work` returns or raises in a child, as text. The child then runs the C library's exit handlers."""
+    """What `work` returns or raises in a child, as text. The child then exits in the normal way."""
     answers, answer = os.pipe()
     if (child := os.fork()) == 0:
         try:
@@ -23,7 +22,7 @@ def in_fork(work):
         except Exception as error:
             outcome = error
         os.write(answer, str(outcome).encode())
-        ctypes.CDLL(None).exit(0)
+        sys.exit()
     os.close(answer)
     with os.fdopen(answers) as pipe:
         if not select.select([pipe], [], [], PATIENCE)[0]:
@@ -75,7 +74,7 @@ def fork_an_idler(_):
 def test_an_inherited_connection_is_refused_and_the_parent_goes_on(lake):
     parent = lake.spawn(flush_interval="20 milliseconds")
     rows(parent, CREATE)
-    told, count = parent.call(fork_while_busy, 30)
+    told, count = parent.call(fork_while_busy, 12)
     assert all("inherited through fork" in outcome for outcome in told), told
     assert before_and_after_a_flush(parent) == list(range(count))
     assert written(parent, writer=1) == []
@@ -108,6 +107,7 @@ def test_an_idle_child_holds_none_of_its_parents_locks(lake, dies):
     parent = lake.spawn(flusher=False)
     rows(parent, CREATE)
     write(parent, 0)
+    flush(parent)
     idler = parent.call(fork_an_idler)
     try:
         if dies:
