@@ -129,3 +129,17 @@ def test_a_conflict_that_names_nothing_is_retried_where_errors_are_translated(la
     assert before_and_after_a_flush(db) == [0]
     # By this word DuckLake carries the commit over a rival's.
     assert value(db, "SELECT max(commit_extra_info) FROM ducklake_snapshots('lake')") == "concurrent"
+
+
+def test_a_role_that_cannot_mend_published_tables_is_told_how(lake, postgres):
+    lake.stock().close()
+    role = f"role_{lake.database}"
+    lake.wal(f"""
+        {PUBLISH};
+        CREATE ROLE {role} LOGIN PASSWORD 'guest-pw';
+        GRANT ALL ON SCHEMA lakefront TO {role};
+        GRANT ALL ON ALL TABLES IN SCHEMA lakefront TO {role}""")
+    guest = f"postgres:{postgres.dsn(lake.database, user=role, password='guest-pw')}"
+    with pytest.raises(duckdb.Error, match=r"REPLICA IDENTITY FULL.*ducklake_table_stats"):
+        lake.open(catalog=guest)
+    lake.open(catalog=guest, read_only=True)
