@@ -1,7 +1,7 @@
 //! Attaching a lake, and its hidden twin.
 
 use super::catalog::postgres;
-use super::{Catalog, Lake, books, working};
+use super::{Catalog, Lake, books, format, working};
 use crate::data::{Row, Value};
 use crate::error::{Result, bail};
 use crate::host::Connection;
@@ -63,7 +63,7 @@ impl Attach<'_> {
                     "its catalog is not a SQLite file, or is damaged: for a DuckDB file, leave out 'sqlite:'"
                 )
             }
-            outcome => outcome.map(|()| true),
+            outcome => outcome.map(|()| true).map_err(format::explain_refusal),
         }
     }
 
@@ -77,7 +77,10 @@ impl Attach<'_> {
         };
         let data_path = absolute(&data_path)?;
         disk::local_path(&data_path).map_or(Ok(()), disk::create_folder)?;
-        self.attach(connection, vec![format!("DATA_PATH {}", sql::literal(&data_path))])?;
+        let data_path = format!("DATA_PATH {}", sql::literal(&data_path));
+        format::creating(|format| {
+            self.attach(connection, format.into_iter().chain([data_path.as_str()]).map(String::from).collect())
+        })?;
         self.catalog.file().and_then(Path::parent).map_or(Ok(()), disk::sync_path)
     }
 

@@ -1,8 +1,9 @@
 //! Rows and deletes that are kept in the catalog: counting them, moving them to Parquet, and purging the dead ones.
 
+use super::format::OwnColumns;
 use super::{Catalog, Lake};
 use crate::data::{Batch, Table};
-use crate::error::{Result, bail};
+use crate::error::{Kind, Result, bail};
 use crate::host::Connection;
 use crate::sql;
 
@@ -32,9 +33,9 @@ impl Lake {
     pub fn inlined(&self, connection: &Connection, table_id: i64) -> Result<Inlined> {
         let mut inlined = Inlined::default();
         for store in self.inlined_stores(connection, &format!("table_id = {table_id}"))? {
-            let query = format!(
-                "SELECT count(*) AS total, count(end_snapshot) AS dead FROM {{{store}}} WHERE begin_snapshot < {NEVER}"
-            );
+            let OwnColumns { begin, end, .. } = self.own_columns(connection, &store)?;
+            let query =
+                format!("SELECT count(*) AS total, count({end}) AS dead FROM {{{store}}} WHERE {begin} < {NEVER}");
             for row in self.catalog_rows(connection, &query)? {
                 inlined.rows += row.get::<u64>(0)?;
                 inlined.live_rows += row.get::<u64>(0)? - row.get::<u64>(1)?;
@@ -47,7 +48,7 @@ impl Lake {
     }
 
     /// The catalog's tables of inlined rows. A table gets a new one each time that it is altered.
-    fn inlined_stores(&self, connection: &Connection, filter: &str) -> Result<Vec<String>> {
+    pub(super) fn inlined_stores(&self, connection: &Connection, filter: &str) -> Result<Vec<String>> {
         let query = format!("SELECT table_name FROM {{ducklake_inlined_data_tables}} AS store WHERE {filter}");
         self.catalog_rows(connection, &query)?.iter().map(|row| row.get(0)).collect()
     }
@@ -112,12 +113,13 @@ impl Lake {
             );
         }
         let keep = |store: &String| {
-            format!(
-                "INSERT INTO {{{store}}} (row_id, begin_snapshot, end_snapshot) SELECT 0, {NEVER}, {NEVER}
-                 WHERE NOT EXISTS (SELECT 1 FROM {{{store}}} WHERE begin_snapshot = {NEVER});"
-            )
+            let OwnColumns { row_id, begin, end } = self.own_columns(connection, store)?;
+            Ok(format!(
+                "INSERT INTO {{{store}}} ({row_id}, {begin}, {end}) SELECT 0, {NEVER}, {NEVER}
+                 WHERE NOT EXISTS (SELECT 1 FROM {{{store}}} WHERE {begin} = {NEVER});"
+            ))
         };
-        let mut statements: String = self.superseded_stores(connection)?.iter().map(keep).collect();
+        let mut statements = self.superseded_stores(connection)?.iter().map(keep).collect::<Result<String>>()?;
         if let Some(store) = self.delete_store(connection, table_id)? {
             statements += &format!(
                 "UPDATE {{ducklake_delete_file}} AS deletes SET end_snapshot = NULL FROM {{ducklake_data_file}} AS data
@@ -132,7 +134,12 @@ impl Lake {
     /// place for whoever still has the old list.
     pub fn retire_empty_stores(&self, connection: &Connection) -> Result<()> {
         self.superseded_stores(connection)?.iter().try_for_each(|store| {
-            let is_empty = format!("NOT EXISTS (SELECT 1 FROM {{{store}}} WHERE begin_snapshot < {NEVER})");
+            // A table of an unknown layout stays listed, and the purge reports it.
+            let begin = match self.own_columns(connection, store) {
+                Err(cause) if cause.kind == Kind::Invalid => return Ok(()),
+                own => own?.begin,
+            };
+            let is_empty = format!("NOT EXISTS (SELECT 1 FROM {{{store}}} WHERE {begin} < {NEVER})");
             if !self.catalog_value::<bool>(connection, &format!("SELECT {is_empty} AS is_empty"))? {
                 return Ok(());
             }
@@ -144,6 +151,12 @@ impl Lake {
         })
     }
 
+    /// The ids of the tables, dropped ones too, that have a store.
+    pub fn tables_with_stores(&self, connection: &Connection) -> Result<Vec<i64>> {
+        let query = "SELECT DISTINCT table_id FROM {ducklake_inlined_data_tables}";
+        self.catalog_rows(connection, query)?.iter().map(|row| row.get(0)).collect()
+    }
+
     /// Deletes the inlined rows that no snapshot from `oldest` on sees, of one table or of all, if a store has at least
     /// `at_least` of them. DuckLake never does. Returns their number.
     pub fn purge_inlined(&self, connection: &Connection, purge: Purge) -> Result<u64> {
@@ -152,7 +165,8 @@ impl Lake {
         let filter = table_id.map_or("true".into(), |id| format!("table_id = {id}"));
         let mut total = 0;
         for store in self.inlined_stores(connection, &filter)? {
-            let dead = format!("FROM {{{store}}} WHERE end_snapshot <= {oldest}{also}");
+            let end = self.own_columns(connection, &store)?.end;
+            let dead = format!("FROM {{{store}}} WHERE {end} <= {oldest}{also}");
             let count: u64 = self.catalog_value(connection, &format!("SELECT count(*) {dead}"))?;
             if count >= at_least.max(1) {
                 total += count;

@@ -4,9 +4,10 @@
 //! them again. That copy has other types and may come in another order, so the wrong rows are marked as deleted. It also
 //! looks up a sort's columns by their present positions in rows that were inlined under other columns.
 
-use super::Lake;
+use super::buckets::is_hashed_as_text;
 use super::compaction::renamed;
 use super::inlined::Inlined;
+use super::{Catalog, Lake};
 use crate::data::Table;
 use crate::error::{Result, bail};
 use crate::host::Connection;
@@ -22,6 +23,28 @@ impl Lake {
         };
         self.catalog_value(connection, &format!("SELECT {is_at_risk} AS is_at_risk"))
     }
+
+    /// In a DuckDB file, it hashes rows that do not lie side by side: see `buckets`.
+    pub fn flush_may_crash(&self, connection: &Connection, table: &Table) -> Result<bool> {
+        if !matches!(self.catalog, Catalog::DuckDb(_)) {
+            return Ok(false);
+        }
+        let query = format!(
+            "SELECT column_id FROM {{ducklake_partition_column}} WHERE table_id = {} AND transform LIKE 'bucket%'",
+            table.id
+        );
+        let ids = self.catalog_rows(connection, &query)?.iter().map(|row| row.get(0)).collect::<Result<Vec<i64>>>()?;
+        // Rows are flushed by the partitions and types that they were inlined under, which may be gone.
+        let types = format!("SELECT column_id, column_type FROM {{ducklake_column}} WHERE table_id = {}", table.id);
+        for row in self.catalog_rows(connection, &types)? {
+            let name: String = row.get(1)?;
+            let is_nested = ["struct", "list", "map"].contains(&name.as_str());
+            if ids.contains(&row.get(0)?) && (is_nested || is_hashed_as_text(&super::schema::parse_type(&name, &[]))) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
 }
 
 /// Runs `flush` in the open transaction, and fails if the table's rows are no longer the same afterwards.
@@ -35,10 +58,7 @@ pub fn keeping_rows<T>(
     let before: String = connection.value(&digest)?;
     let flushed = flush()?;
     if connection.value::<String>(&digest)? != before {
-        bail!(
-            Invalid,
-            "it stays inlined, as DuckLake's flush would change its rows: open the lake with lakefront_open"
-        );
+        bail!(Invalid, "DuckLake's flush would change its rows: open the lake with lakefront_open");
     }
     Ok(flushed)
 }

@@ -145,9 +145,7 @@ impl Lake {
         let of_table = format!("AND table_id = {table_id}");
         let files = ["ducklake_data_file", "ducklake_delete_file"];
         let mut script = files.map(|table| retire(table, ("begin_snapshot", "end_snapshot"), &of_table)).concat();
-        let stores = format!("SELECT table_name FROM {{ducklake_inlined_data_tables}} WHERE table_id = {table_id}");
-        for row in self.catalog_rows(connection, &stores)? {
-            let store: String = row.get(0)?;
+        for store in self.inlined_stores(connection, &format!("table_id = {table_id}"))? {
             let own = self.own_columns(connection, &store)?;
             script += &retire(&store, (&own.begin, &own.end), "");
         }

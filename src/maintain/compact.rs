@@ -1,9 +1,9 @@
 //! Merges small files, and rewrites those with many deleted rows, in commits of bounded size.
 
 use super::plan::{BATCH_BYTES, CROWD, MANY_DELETED, Policy, SMALL_BYTES, Zeal, is_dead};
-use super::{Done, Run};
+use super::{Done, Run, first_line};
 use crate::data::Table;
-use crate::error::{Context, Error, Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::lake::compaction::{self, Merge};
 use crate::lake::{DataFile, Lake, is_unknown};
 use crate::store::{Commit, Position};
@@ -113,24 +113,6 @@ fn mend_statistics(run: &Run, table_id: i64) -> Result<bool> {
         store.lake.mend_statistics(connection, &schema, table, snapshot)?;
     }
     Ok(has_outdated)
-}
-
-impl Done {
-    /// Makes a note of a table's failure, and returns that. Only what ends the whole run stays an error.
-    pub(super) fn note_failure(&mut self, table: &Table, outcome: Result<()>) -> Result<Option<Error>> {
-        match outcome {
-            Err(cause) if cause.kind != Kind::Closed => {
-                self.notes.push(format!("{table} failed: {}", first_line(&cause)));
-                Ok(Err::<(), _>(cause).context(|| format!("table {table}")).err())
-            }
-            outcome => outcome.map(|()| None),
-        }
-    }
-}
-
-/// An internal error goes on with a stack trace.
-pub(super) fn first_line(cause: &Error) -> String {
-    cause.redacted().lines().next().unwrap_or_default().to_owned()
 }
 
 impl<'a> Compaction<'a> {

@@ -45,6 +45,7 @@ pub fn expire_snapshots(
     if !dry_run && (lake.read_only || store.is_some_and(|store| store.read_only)) {
         bail!(Invalid, "it is read-only: open or attach it for writing");
     }
+    lake.check_format(connection)?;
     let mut ids = lake.expirable(connection, expiry)?;
     if let Some(store) = store {
         keep_needed(&mut ids, &store.log, &store.locks)?;
@@ -70,8 +71,14 @@ fn keep_needed(ids: &mut Vec<i64>, log: &Log, locks: &Locks) -> Result<Vec<Strin
 pub(super) fn purge_step(run: &Run) -> Result<Done> {
     let Run { store, connection, options, .. } = *run;
     let (oldest, _) = store.lake.bounds(connection, None)?.range.unwrap_or_default();
-    let purge = Purge { table_id: None, oldest, below_lsn: None, at_least: 1, dry_run: options.dry_run };
-    Ok(Done { count: store.lake.purge_inlined(connection, purge)?, ..Done::default() })
+    let (schema, mut done) = (store.schema(connection)?, Done::default());
+    for table_id in store.lake.tables_with_stores(connection)? {
+        let purge = Purge { table_id: Some(table_id), oldest, below_lsn: None, at_least: 1, dry_run: options.dry_run };
+        let outcome = store.lake.purge_inlined(connection, purge).map(|count| done.count += count);
+        let name = schema.tables.get(&table_id).map_or(format!("table {table_id}"), ToString::to_string);
+        done.note_failure(&name, outcome)?;
+    }
+    Ok(done)
 }
 
 /// Each flush leaves a dead watermark behind, and a dead setting while a table is held back, and each write on the path `'lake'` may leave a dead producer.

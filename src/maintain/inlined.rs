@@ -1,8 +1,8 @@
 //! Moves inlined rows and deletes to Parquet, a table at a time. lakefront's own tables stay inlined.
 
-use super::{Done, Run};
+use super::{Done, Run, first_line};
 use crate::data::{Field, Row, Table, Type, row};
-use crate::error::{Context, Kind, Result, bail};
+use crate::error::{Context, Error, Kind, Result, bail};
 use crate::fit::check_faithful;
 use crate::flush;
 use crate::host::Connection;
@@ -15,30 +15,35 @@ const MESSAGE: &str = "flush_inlined data";
 
 pub(super) fn step(run: &Run) -> Result<Done> {
     let Run { store, connection, .. } = *run;
-    let (mut done, mut outcome) = (Done::default(), Ok(()));
+    let mut done = Done::default();
     for table in store.schema(connection)?.tables.values() {
-        let inlined = store.lake.inlined(connection, table.id)?;
-        if run.options.dry_run || inlined.is_empty() {
-            done.count += inlined.rows;
-            continue;
-        }
-        if let Some(obstacle) = obstacle(connection, &store.lake, table)? {
-            done.notes.push(obstacle);
-            continue;
-        }
-        match flush_table(connection, &store.lake, Some(store), table) {
-            Ok(rows) => done.count += rows,
-            Err(cause) if cause.kind == Kind::Conflict => {
-                done.notes.push(format!("{table} left for next time: other writers kept committing first"));
-            }
-            Err(cause) => outcome = outcome.and(Err(cause)),
-        }
-        run.breathe()?;
+        let outcome = take_turn(run, table, &mut done);
+        done.note_failure(table, outcome)?;
     }
     if !run.options.dry_run {
         store.lake.retire_empty_stores(connection)?;
     }
-    outcome.map(|()| done)
+    Ok(done)
+}
+
+fn take_turn(run: &Run, table: &Table, done: &mut Done) -> Result<()> {
+    let Run { store, connection, .. } = *run;
+    let inlined = store.lake.inlined(connection, table.id)?;
+    if run.options.dry_run || inlined.is_empty() {
+        done.count += inlined.rows;
+        return Ok(());
+    }
+    if let Some(obstacle) = obstacle(connection, &store.lake, table)? {
+        done.notes.push(obstacle);
+        return Ok(());
+    }
+    match flush_or_rewrite(connection, &store.lake, Some(store), table, &mut done.notes) {
+        Err(cause) if cause.kind == Kind::Conflict => {
+            done.notes.push(format!("{table} left for next time: other writers kept committing first"));
+        }
+        rows => done.count += rows?,
+    }
+    run.breathe()
 }
 
 /// `schema_name, table_name, rows_flushed` for each table that had inlined rows. `store` is the lake's, if it is open.
@@ -52,6 +57,7 @@ pub fn flush_inlined_data(
     if lake.read_only || store.is_some_and(|store| store.read_only) {
         bail!(Invalid, "it is read-only: open or attach it for writing");
     }
+    lake.check_format(connection)?;
     let schema = Schema::newest(connection, lake)?;
     let tables = match (table_name, schema_name) {
         (Some(name), _) => vec![schema.find(name)?],
@@ -74,8 +80,15 @@ pub fn flush_inlined_data(
         if let Some(obstacle) = obstacle(connection, lake, table)? {
             obstacles.push(obstacle);
         } else {
-            let flushed = flush_table(connection, lake, store, table)?;
-            rows.extend((flushed > 0).then(|| row![&table.schema, &table.name, flushed]));
+            match flush_or_rewrite(connection, lake, store, table, &mut Vec::new()) {
+                Err(cause) if is_of_table(&cause) => {
+                    obstacles.push(format!("{table} stays inlined: {}", first_line(&cause)))
+                }
+                flushed => {
+                    let flushed = flushed.context(|| format!("table {table}"))?;
+                    rows.extend((flushed > 0).then(|| row![&table.schema, &table.name, flushed]));
+                }
+            }
         }
     }
     lake.retire_empty_stores(connection)?;
@@ -106,17 +119,55 @@ fn is_lossy(field: &Field) -> bool {
         || field.children.iter().any(is_lossy)
 }
 
-fn flush_table(connection: &Connection, lake: &Lake, store: Option<&Store>, table: &Table) -> Result<u64> {
+/// Where DuckLake's flush fails, the live rows are written anew.
+fn flush_or_rewrite(
+    connection: &Connection,
+    lake: &Lake,
+    store: Option<&Store>,
+    table: &Table,
+    notes: &mut Vec<String>,
+) -> Result<u64> {
+    match flush_table(connection, lake, store, table, false) {
+        Err(cause)
+            if is_of_table(&cause)
+                && store.is_some()
+                && can_rewrite(table)
+                && lake.may_compact(connection, table.id)? =>
+        {
+            notes
+                .push(format!("DuckLake cannot flush {table}, so its live rows are rewritten: {}", first_line(&cause)));
+            flush_table(connection, lake, store, table, true)
+        }
+        outcome => outcome,
+    }
+}
+
+/// Whether the same would fail again, as opposed to an outage or a rival.
+fn is_of_table(cause: &Error) -> bool {
+    matches!(cause.kind, Kind::Invalid | Kind::Corrupt | Kind::Internal)
+}
+
+fn flush_table(
+    connection: &Connection,
+    lake: &Lake,
+    store: Option<&Store>,
+    table: &Table,
+    has_failed: bool,
+) -> Result<u64> {
     let attempt = || {
         let lock = store.map(|store| store.locks.wait_for(Lock::Commit)).transpose()?;
         store.map_or(Ok(()), super::check_not_paused)?;
         let inlined = lake.inlined(connection, table.id)?;
         let may_misplace = lake.flush_may_misplace(connection, table.id, inlined)?;
-        if let Some(store) = store.filter(|_| may_misplace && can_rewrite(table)) {
+        let may_crash = inlined.rows > 0 && lake.flush_may_crash(connection, table)?;
+        if let Some(store) = store.filter(|_| (has_failed || may_misplace || may_crash) && can_rewrite(table)) {
             store.twin.follow_options(connection, lake)?;
             let position = &store.position(connection)?;
             let table = position.schema.tables.get(&table.id).filter(|_| inlined.live_rows > 0);
             return table.map_or(Ok(0), |table| store.rewrite_inlined(connection, position, table, lock.as_ref()));
+        }
+        if may_crash {
+            bail!(Invalid, "DuckLake's flush can crash on a bucket of this type: open the lake with lakefront_open");
         }
         lake.prepare_inlined_flush(connection, table.id)?;
         let flush = |attachment: &str, table: &Table| {
@@ -136,7 +187,7 @@ fn flush_table(connection: &Connection, lake: &Lake, store: Option<&Store>, tabl
         // If DuckLake repeats this commit, the inlined deletes stay beside their copies, and deleted rows come back.
         if inlined.deletes.is_some() { unrivalled(connection, commit) } else { commit() }
     };
-    retry_conflicts(attempt).context(|| format!("table {table}"))
+    retry_conflicts(attempt)
 }
 
 fn commit_unopened(

@@ -17,7 +17,7 @@ pub use ownership::claim;
 pub use tables::tables;
 
 use crate::data::{Row, row};
-use crate::error::{Context, Result, bail};
+use crate::error::{Context, Error, Kind, Result, bail};
 use crate::host::Connection;
 use crate::s3::S3Options;
 use crate::store::Store;
@@ -67,6 +67,22 @@ impl Done {
     fn skipped(why: impl std::fmt::Display) -> Self {
         Self { notes: vec![format!("skipped: {why}")], ..Self::default() }
     }
+
+    /// Makes a note of a table's failure, and returns that. Only what ends the whole run stays an error.
+    fn note_failure(&mut self, table: &impl std::fmt::Display, outcome: Result<()>) -> Result<Option<Error>> {
+        match outcome {
+            Err(cause) if cause.kind != Kind::Closed => {
+                self.notes.push(format!("{table} failed: {}", first_line(&cause)));
+                Ok(Err::<(), _>(cause).context(|| format!("table {table}")).err())
+            }
+            outcome => outcome.map(|()| None),
+        }
+    }
+}
+
+/// An internal error goes on with a stack trace.
+fn first_line(cause: &Error) -> String {
+    cause.redacted().lines().next().unwrap_or_default().to_owned()
 }
 
 type Step = fn(&Run) -> Result<Done>;
@@ -94,6 +110,7 @@ impl Run<'_> {
         if !dry_run {
             self.store.check_writable()?;
         }
+        self.store.lake.check_format(self.connection)?;
         let mut rows = Vec::new();
         for (name, step) in STEPS {
             self.breathe()?;
