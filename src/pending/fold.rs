@@ -128,8 +128,13 @@ impl Net {
             // A join hands its keys to the scan as a filter, but not those that are inside a list.
             if parts.all(crate::fit::can_filter_by) {
                 // A live view runs under its reader's default_collation, which does not reach into a list.
-                let is_text = matches!(self.table.fields[*position].ty, Type::Varchar | Type::Json);
-                format!("{stored}{0} = pending.{name}{0}", if is_text { " COLLATE C" } else { "" })
+                let by_bytes = match self.table.fields[*position].ty {
+                    Type::Varchar => " COLLATE C",
+                    // DuckDB fails with an internal error on a JSON column that is given a collation.
+                    Type::Json => "::VARCHAR COLLATE C",
+                    _ => "",
+                };
+                format!("{stored}{by_bytes} = pending.{name}{by_bytes}")
             } else {
                 format!("[{stored}] = [pending.{name}]")
             }
