@@ -28,6 +28,9 @@ pub struct Doubts {
     is_mistyped: bool,
     /// The columns that DuckLake files under the wrong bucket unless their rows lie side by side.
     fragile: BTreeSet<usize>,
+    /// Whether plain SQL may have inlined a row and deleted or updated it in one transaction. DuckLake then keeps the row's
+    /// values as bounds, sees no delete, and answers `min` and `max` from the bounds.
+    may_be_loose: bool,
     /// The ids of the leaves whose bounds are to be widened.
     unproven: Vec<i64>,
     /// Files from before a change of buckets or types, which filters miss until they are written anew.
@@ -72,12 +75,16 @@ impl Doubts {
         let hidden =
             sql::list(hidden.map(|(_, field)| format!("TRY(lake_row.{0}) AS {0}", sql::identifier(&field.name))));
         let stored = table.at_snapshot(attachment, snapshot);
-        if hidden.is_empty() {
+        if hidden.is_empty() && !self.may_be_loose {
             return stored;
         }
+        let replace = if hidden.is_empty() { String::new() } else { format!("REPLACE ({hidden})") };
+        // No aggregate of a union is answered from statistics, and filters still reach the scan.
+        let nulls = sql::list(table.fields.iter().map(|_| "NULL".to_owned()));
+        let nothing = if self.may_be_loose { format!("UNION ALL SELECT {nulls} FROM range(0)") } else { String::new() };
         // No filter is moved below an offset.
         let barrier = if self.is_mistyped { "OFFSET 0" } else { "" };
-        format!("(SELECT * REPLACE ({hidden}) FROM {stored} {barrier}) AS lake_row")
+        format!("(SELECT * {replace} FROM {stored} {nothing} {barrier}) AS lake_row")
     }
 
     /// Whether lakefront's own commits leave these doubts as they are.
@@ -214,6 +221,14 @@ impl Lake {
         doubts.fragile = positions.filter(|position| is_hashed_as_text(&table.fields[*position].ty)).collect();
         doubts.unprunable.extend(&doubts.fragile);
         doubts.unprunable.extend(changes.iter().filter(|_| !doubts.outdated.is_empty()).map(|(position, _)| position));
+        // Once snapshots have expired, nothing tells who inlined the rows.
+        doubts.may_be_loose = holds(format!(
+            "EXISTS (SELECT 1 FROM {{ducklake_snapshot_changes}} WHERE coalesce(author, '') <> 'lakefront'
+                     AND changes_made || ',' LIKE '%inlined_insert:{id},%')
+             OR (SELECT min(snapshot_id) FROM {{ducklake_snapshot}})
+                > (SELECT min(begin_snapshot) FROM {{ducklake_column}} WHERE table_id = {id})",
+            id = table.id
+        ))?;
         // A transaction that began before a mend still has the statistics that were mended.
         let is_mended = holds(format!(
             "EXISTS (SELECT 1 FROM {{ducklake_snapshot_changes}} WHERE snapshot_id > {snapshot} AND commit_message = '{MEND}')"

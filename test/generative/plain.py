@@ -21,7 +21,7 @@ class Insert(Step):
     def to_model(self, world):
         table = world.table(self.table)
         named = table.named(self.rows)
-        rows = [row for row in self.rows if not table.breaks_not_null(row) and fits(table, row)]
+        rows = [row for row in self.rows if not table.breaks_not_null(row) and fits(world, table, row)]
         need(rows and all(table.column(id) in named for id in table.key))
         if table.key:
             rows = self._with_new_keys(world, table, rows)
@@ -63,8 +63,11 @@ class Update(Step):
         table = world.table(self.table)
         column = table.column(self.column)
         need(column.id not in table.key and (self.value is not None or not column.not_null))
-        need(fits(table, {column.id: self.value}) and stock_faults.can_update(table))
+        need(fits(world, table, {column.id: self.value}) and stock_faults.can_update(table))
         value = column.type.sql(self.value)
+        # The other cells are written again too.
+        hit = world.model.texts(f"FROM stored.{table.id} WHERE {self.where.sql(table, 'model')}")
+        need(all(fits(world, table, dict(zip(table.columns, row, strict=True))) for row in hit))
         world.model.rows(f"SELECT {value}")
         cell = f"if({self.where.sql(table, 'model')}, {value}, {column.id}) AS {column.id}"
         world.model.replace(table, "stored", f"SELECT * REPLACE ({cell}) FROM stored.{table.id}")
@@ -87,8 +90,10 @@ class Delete(Step):
         return f"DELETE FROM lake.{table.sql} WHERE {in_lake}"
 
 
-def fits(table, row):
+def fits(world, table, row):
     """Whether plain SQL can write the row, which lakefront does not check."""
+    if not all(stock_faults.keeps_digits(world.setup, column, row.get(id)) for id, column in table.columns.items()):
+        return False
     return all(names_a_folder(table.columns[id], row.get(id)) for how, id in table.partition if how == "{}")
 
 
@@ -113,6 +118,7 @@ class Transaction(Step):
         for id in dict.fromkeys(statement.table for statement in self.statements):
             table = world.tables[id]
             table.has_wrong_bounds |= stock_faults.forgets_bounds(table, id in empty, statements)
+            table.has_loose_bounds |= stock_faults.loosens_bounds(world.setup, statements)
             world.model.rebase(table)
         for sql in statements if len(statements) == 1 else ["BEGIN", *statements, "COMMIT"]:
             world.sql(sql)

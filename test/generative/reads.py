@@ -38,6 +38,7 @@ class Query:
         table = world.table(self.table)
         column = table.column(self.column) if "{c}" in SHAPES[self.shape] else None
         need(source != "lake" or not column or stock_faults.can_filter(table))
+        need(source != "lake" or self.shape not in ("bounds", "most") or not table.has_loose_bounds)
 
         def sql(name, database):
             where = " AND ".join(condition.sql(table, database) for condition in self.where)

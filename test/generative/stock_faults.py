@@ -1,5 +1,7 @@
 """Where plain SQL is wrong in stock DuckLake, with or without lakefront. Scripts steer around these cases alone."""
 
+import re
+
 SPELLED_AS_CAST = ("UUID", "DATE", "TIME", "TIMETZ", "BLOB", "INTERVAL", "FLOAT", "DOUBLE")
 SPELLED_AS_CAST += ("TIMESTAMP", "TIMESTAMPTZ", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS")
 HASHED_AS_TEXT = ("U", "HUGEINT", "INTERVAL", "DECIMAL(38")
@@ -15,6 +17,14 @@ def can_write(setup, table):
     )
 
 
+def keeps_digits(setup, column, text):
+    """A DuckDB catalog reads an inlined float as a decimal first, which alters the last of many digits."""
+    if setup.inlining_row_limit == 0 or setup.catalog != "duckdb" or not column.type.holds("FLOAT", "DOUBLE"):
+        return True
+    most = 7 if column.type.holds("FLOAT") else 15
+    return all(len(digits) <= most for digits in re.findall(r"\d+", (text or "").replace(".", "")))
+
+
 def can_update(table):
     """DuckLake's UPDATE takes the value that it hashes as text from the wrong row, or from beyond the last."""
     types = [table.columns[id].type.name for how, id in table.partition if how.startswith("bucket")]
@@ -24,6 +34,11 @@ def can_update(table):
 def forgets_bounds(table, is_first_commit, statements):
     """DuckLake forgets a column's bounds if one of the files of a table's first commit has only NULL in it."""
     return is_first_commit and (bool(table.partition) or len(statements) > 1)
+
+
+def loosens_bounds(setup, statements):
+    """DuckLake answers `min` and `max` from bounds that count the inlined rows which their own transaction replaced."""
+    return setup.inlining_row_limit > 0 and len(statements) > 1
 
 
 def can_filter(table):

@@ -51,6 +51,8 @@ class Table:
     """Whether it may have rows from before its present partitioning, which maintenance has not yet written anew."""
     has_wrong_bounds: bool = False
     """Whether plain SQL may have left its statistics wrong since the last maintenance."""
+    has_loose_bounds: bool = False
+    """Whether its bounds may be the values of rows that it never had."""
     seen: list[dict] = field(default_factory=list)
     """Rows that were drawn before. Keys and constants are taken from them, so that they hit something."""
 
