@@ -150,9 +150,11 @@ impl Lake {
                     CAST(contains_nan AS BOOLEAN) AS may_have_nan
              FROM {{ducklake_table_column_stats}} WHERE table_id = {id} AND column_id IN ({ids})"
         );
+        // Parquet's writer counts a NULL struct twice among its fields' NULLs. DuckLake prunes by no such count.
+        let columns = sql::list(table.fields.iter().map(|field| field.id.to_string()));
         let of_files = format!(
             "SELECT data_file_id AS file_id, {path} AS full_path, column_id, min_value, max_value,
-                    null_count > 0 AS may_have_null, value_count > 0 AS may_have_value,
+                    null_count > 0 AS may_have_null, value_count > 0 OR column_id NOT IN ({columns}) AS may_have_value,
                     CAST(contains_nan AS BOOLEAN) AS may_have_nan
              FROM {{ducklake_file_column_stats}} JOIN {{ducklake_data_file}} AS data USING (data_file_id, table_id)
              WHERE table_id = {id} AND column_id IN ({ids})"
