@@ -1,5 +1,6 @@
 //! Where a lake's catalog is.
 
+pub(super) mod needs;
 pub(super) mod postgres;
 
 use crate::error::{Context, Result, bail};

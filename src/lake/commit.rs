@@ -1,5 +1,7 @@
 //! Committing to a lake so that it survives power loss and a lost reply, and telling a conflict from an unknown outcome.
 
+pub(super) mod retries;
+
 use super::Lake;
 use super::catalog::postgres::RIVALS_KEYS;
 use super::new_files::{Spare, Watch, is_missing};
@@ -55,7 +57,19 @@ impl Transaction<'_> {
         work: impl FnOnce() -> Result<T>,
         may_commit: impl FnOnce(&[Spare]) -> Result<Rivals>,
     ) -> Result<T> {
+        self.run_on(connection, None, work, may_commit)
+    }
+
+    /// As [`Transaction::run`], for a caller that knows which of the users' tables it changes.
+    pub fn run_on<T>(
+        &self,
+        connection: &Connection,
+        table_ids: Option<&[i64]>,
+        work: impl FnOnce() -> Result<T>,
+        may_commit: impl FnOnce(&[Spare]) -> Result<Rivals>,
+    ) -> Result<T> {
         let watch = Watch::start(connection, self.lake, &self.folders)?;
+        let collation = connection.global_collation()?;
         connection.execute("BEGIN")?;
         let prepared = host::guard(|| {
             self.lake.sign_for_retries(connection, self.attachment, self.message)?;
@@ -64,13 +78,23 @@ impl Transaction<'_> {
             let local = watch.sync()?;
             let spares = if self.compacts { Vec::new() } else { watch.spares(connection, &local)? };
             let rivals = may_commit(&spares)?;
+            connection.pool()?.check_settings()?;
+            if connection.global_collation()? != collation {
+                return Err(error!(Conflict, "default_collation was changed meanwhile, by which DuckLake skips files"));
+            }
             self.point("before_commit")?;
             Ok((value, spares, rivals))
         });
         let (value, spares, rivals) = prepared
             .inspect_err(|_| connection.roll_back())
             .map_err(|cause| self.lake.judge_refusal(connection, classify(cause)))?;
-        match commit(connection, rivals).and_then(|()| self.point("after_commit")) {
+        let commit = || connection.execute("COMMIT").inspect_err(|_| connection.roll_back());
+        let outcome = if rivals == Rivals::Refused || retries::is_unrivalled() {
+            self.lake.without_retries(connection, table_ids, commit).inspect_err(|_| connection.roll_back())?
+        } else {
+            commit()
+        };
+        match outcome.and_then(|()| self.point("after_commit")) {
             Ok(()) => Ok(value),
             Err(cause) => Err(self.recover(connection, &spares, cause)),
         }
@@ -101,19 +125,6 @@ impl Transaction<'_> {
     fn point(&self, step: &str) -> Result<()> {
         fault::point(&format!("{}.{step}", self.message.split(' ').next().unwrap_or_default()))
     }
-}
-
-fn commit(connection: &Connection, rivals: Rivals) -> Result<()> {
-    let statements = match rivals {
-        Rivals::Checked => "COMMIT",
-        Rivals::Refused => "SET SESSION ducklake_max_retry_count = 0; COMMIT",
-    };
-    let outcome = connection.execute(statements).inspect_err(|_| connection.roll_back());
-    if rivals == Rivals::Refused {
-        // This fails only in a database that runs nothing any more, and must not hide the outcome.
-        let _ = connection.execute("RESET SESSION ducklake_max_retry_count");
-    }
-    outcome
 }
 
 /// Whether a commit that gave this error may have happened.

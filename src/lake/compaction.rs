@@ -4,6 +4,7 @@
 //! A rewrite is an `UPDATE` that changes no value. DuckLake's own rewrite narrows the statistics by which old snapshots
 //! are read, and brings back rows that a rival has deleted.
 
+pub use super::commit::retries::unrivalled;
 use super::inlined::{IS_INLINED, NEVER};
 use super::{DataFile, Doubts, Lake};
 use crate::data::Table;
@@ -104,11 +105,6 @@ impl Lake {
         }
         Ok(())
     }
-}
-
-/// Runs `commit` so that it fails if anyone else has committed since its transaction began.
-pub fn unrivalled<T>(connection: &Connection, commit: impl FnOnce() -> Result<T>) -> Result<T> {
-    connection.with_setting("ducklake_max_retry_count", "0", commit)
 }
 
 /// Whether a merge would meet a partition whose files are not all in one folder of the table's, as after

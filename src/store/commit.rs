@@ -73,8 +73,13 @@ impl Store {
             lock.unwrap_or(&base).check()?;
             Ok(rivals)
         };
+        let table_ids: Vec<_> = tables.iter().map(|table| table.id).collect();
         let transaction = Transaction { lake: &self.lake, attachment, message, folders, compacts };
-        let run = || self.lake.keeping_bounds(connection, tables, || transaction.run(connection, work, may_commit));
+        let run = || {
+            self.lake.keeping_bounds(connection, tables, || {
+                transaction.run_on(connection, Some(&table_ids), work, may_commit)
+            })
+        };
         let outcome = with_macros(connection, attachment, &schema.macro_schemas, run);
         if outcome.as_ref().is_err_and(is_unknown) {
             return outcome;

@@ -18,7 +18,7 @@ pub use position::{DatedSchema, Position};
 pub use visit::{postgres_log, visit};
 
 use crate::error::{Result, bail};
-use crate::host::Connection;
+use crate::host::{Connection, Required};
 use crate::lake::books::{self, Settings, WritePath};
 use crate::lake::{Activity, Lake, Twin};
 use crate::pg::Session;
@@ -41,6 +41,8 @@ pub struct Store {
     pub created: bool,
     /// Whether the user attached the lake, and so will detach it.
     is_adopted: bool,
+    /// The host's settings that are checked while the lake is open.
+    required: Mutex<Vec<Required>>,
     lake_id: Option<String>,
     postgres: Option<Arc<Session>>,
     open_lock: Mutex<Option<Guard>>,
@@ -108,6 +110,7 @@ impl Store {
             outcome => outcome.map(drop),
         };
         self.is_abandoned.store(true, Ordering::Relaxed);
+        self.required.lock().clear();
         self.open_lock.lock().take();
         outcome
     }

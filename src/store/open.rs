@@ -40,6 +40,7 @@ impl Store {
         // A read-only database attaches the lake so too, and its flusher could commit nothing.
         let cannot_flush = options.tuning.flusher && connection.setting(c"access_mode").as_deref() == Some("read_only");
         let read_only = options.read_only || adopted.as_ref().map_or(cannot_flush, |lake| lake.read_only);
+        let required = catalog.prepare_host(connection, read_only)?;
         let mut opening = Opening::new(connection, options, &catalog, &namespace, read_only)?;
         let open_lock = opening.announce(&catalog)?;
         if options.s3.is_some() {
@@ -54,6 +55,7 @@ impl Store {
                 let _ = (twin.map(|twin| twin.detach(connection)), lake.detach(connection));
             }
         };
+        catalog.prepare_host(connection, read_only || lake.read_only).inspect_err(|_| undo(None))?;
         let (twin, settings) = opening.attach_twin(&lake, created, undo)?;
         if !read_only {
             // Before the twin reads the books. Without it only old snapshots suffer, so a failure does not stop the open.
@@ -76,6 +78,7 @@ impl Store {
             read_only,
             created,
             is_adopted,
+            required: Mutex::new(required),
             lake_id,
             postgres,
             open_lock,

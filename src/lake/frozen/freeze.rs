@@ -53,7 +53,7 @@ pub struct WorkingCatalog<'a>(Attached<'a>);
 
 impl<'a> WorkingCatalog<'a> {
     pub fn open(connection: &'a Connection, file: &Path) -> Result<Self> {
-        connection.load_extension("sqlite_scanner")?;
+        crate::lake::catalog::needs::load_sqlite(connection)?;
         let options = format!("TYPE sqlite, READ_ONLY, HIDDEN true, BUSY_TIMEOUT {}", WAIT_LIMIT.as_millis());
         Attached::new(connection, &file.to_string_lossy(), &options).map(Self)
     }

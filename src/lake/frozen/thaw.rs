@@ -18,7 +18,7 @@ pub struct Placement<'a> {
 impl Placement<'_> {
     /// Makes a working catalog at `file`: a copy of `frozen`, or else an empty lake.
     pub fn thaw(&self, connection: &Connection, frozen: Option<&Frozen>, file: &Path) -> Result<()> {
-        connection.load_extension("sqlite_scanner")?;
+        crate::lake::catalog::needs::load_sqlite(connection)?;
         let blank = Blank::new(connection, &format!("sqlite:{}", file.to_string_lossy()))?;
         let working = &blank.catalog;
         connection.transaction(|| {

@@ -31,7 +31,7 @@ static SQLITE_SCANS: Requirement = Requirement {
 impl Catalog {
     /// Loads the extension that reads this catalog, and sees to what DuckLake needs. The settings are checked for as long
     /// as the result is kept. A DuckDB file's lock can be kept only once it is attached, so call this again then.
-    pub(super) fn prepare_host(&self, connection: &Connection, read_only: bool) -> Result<Vec<Required>> {
+    pub fn prepare_host(&self, connection: &Connection, read_only: bool) -> Result<Vec<Required>> {
         match self {
             Self::Sqlite(file) => {
                 load_sqlite(connection)?;
