@@ -4,7 +4,7 @@
 //! filters from DuckLake and Parquet. Only doubtful columns are read so, and the others prune as ever.
 
 use super::buckets::{is_hashed_as_text, side_by_side};
-use super::statistics::{MEND, has_forgotten, leaves};
+use super::statistics::{MEND, has_forgotten, leaves, may_have_skipped};
 use super::{Catalog, DataFile, Lake, Schema, Snapshot};
 use crate::data::{Table, Type, Value};
 use crate::error::Result;
@@ -169,12 +169,14 @@ impl Lake {
     /// inlined rows counts as a stranger's: it writes them by the types and buckets that they were inlined under.
     fn is_undisturbed(&self, connection: &Connection, table: &Table, after: i64, last: i64) -> Result<bool> {
         let (id, leaves) = (table.id, leaves(table));
+        let is_nested = table.fields.iter().any(|field| field.ty.is_nested());
         let query = format!(
-            "SELECT CASE WHEN count(*) = {last} - {after} AND NOT {} THEN 'yes' ELSE 'no' END AS answer
+            "SELECT CASE WHEN count(*) = {last} - {after} AND NOT {} AND NOT {} THEN 'yes' ELSE 'no' END AS answer
              FROM {{ducklake_snapshot_changes}} WHERE snapshot_id > {after} AND snapshot_id <= {last} AND (
                  author = 'lakefront' AND commit_message NOT LIKE 'flush_inlined%'
                  OR coalesce(changes_made, '') || ',' NOT LIKE '%:{id},%')",
-            if leaves.is_empty() { "false".into() } else { has_forgotten(id, &leaves) }
+            if leaves.is_empty() { "false".into() } else { has_forgotten(id, &leaves) },
+            if is_nested { may_have_skipped(id, after) } else { "false".into() }
         );
         let answer = match self.catalog {
             // DuckDB would fetch the whole of each table.

@@ -14,6 +14,9 @@ use crate::sql;
 /// The commit message of a snapshot that changed only statistics.
 pub(super) const MEND: &str = "mend statistics";
 
+/// SQL for whether the file of the statistics `part` may have values. See [`may_have_skipped`] for why the count is not enough.
+const HAS_VALUES: &str = "(coalesce(part.value_count, 1) > 0 OR part.min_value IS NOT NULL)";
+
 /// A column that is not nested, or an innermost part of one. Only these have statistics.
 #[derive(Clone, Copy)]
 pub(super) struct Leaf<'a> {
@@ -85,8 +88,18 @@ pub(super) fn has_forgotten(table_id: i64, leaves: &[Leaf]) -> String {
         "EXISTS (SELECT 1 FROM {{ducklake_table_column_stats}} AS whole
                  WHERE table_id = {table_id} AND column_id IN ({}) AND min_value IS NULL AND max_value IS NULL AND EXISTS (
                      SELECT 1 FROM {{ducklake_file_column_stats}} AS part
-                     WHERE part.table_id = {table_id} AND part.column_id = whole.column_id AND coalesce(value_count, 1) > 0))",
+                     WHERE part.table_id = {table_id} AND part.column_id = whole.column_id AND {HAS_VALUES}))",
         ids(leaves)
+    )
+}
+
+/// SQL on the catalog for whether DuckLake may have left a file from above the snapshot `after` out of the table's bounds.
+/// Inside a list, Parquet's writer counts some NULLs twice, and a file can then seem to have no values.
+pub(super) fn may_have_skipped(table_id: i64, after: i64) -> String {
+    format!(
+        "EXISTS (SELECT 1 FROM {{ducklake_file_column_stats}}
+                 WHERE table_id = {table_id} AND coalesce(value_count, 0) = 0 AND min_value IS NOT NULL
+                   AND data_file_id >= (SELECT next_file_id FROM {{ducklake_snapshot}} WHERE snapshot_id = {after}))"
     )
 }
 
@@ -122,7 +135,7 @@ impl Lake {
              FROM {{ducklake_table_column_stats}} AS whole
              JOIN {{ducklake_file_column_stats}} AS part ON part.table_id = {table_id} AND part.column_id = whole.column_id
              JOIN {{ducklake_data_file}} AS data ON data.data_file_id = part.data_file_id
-             WHERE whole.table_id = {table_id} AND whole.column_id IN ({}) AND coalesce(value_count, 1) > 0
+             WHERE whole.table_id = {table_id} AND whole.column_id IN ({}) AND {HAS_VALUES}
                AND coalesce(data.end_snapshot > {snapshot}, true)",
             ids(leaves)
         ));

@@ -17,8 +17,8 @@ def set_format(lake, db, version):
 
 
 def add_store(lake, db, own_columns):
-    """Inlined rows of a table t(id, end_snapshot), of which only the fifth is deleted. They are of no table that ducklake
-    knows, as it could not read them."""
+    """Inlined rows of a table t(id, end_snapshot), of which only the fifth is deleted. They are of no table
+    that ducklake knows, as it could not read them."""
     store = catalog(lake, "inlined_data_999_1")
     columns = ", ".join(f"{name} BIGINT" for name in [*own_columns, "id", "end_snapshot"])
     rows(db, f"CREATE TABLE {store} ({columns})")
@@ -58,7 +58,7 @@ def test_a_schema_inside_another_is_not_taken_for_one_at_the_top(lake):
     rows(db, "CREATE SCHEMA lake.s; CREATE TABLE lake.s.t (id INT)")
     rows(db, f"ALTER TABLE {schemas} ADD parent_schema_id BIGINT")
     rows(db, f"UPDATE {schemas} SET parent_schema_id = 0 WHERE schema_name = 's'")
-    with pytest.raises(duckdb.Error, match="there is no table s.t"):
+    with pytest.raises(duckdb.Error, match=r"there is no table s\.t"):
         rows(db, "CALL lakefront_insert('lake', 's.t', {id: 1})")
 
 
@@ -73,10 +73,10 @@ def test_a_later_format_is_refused(lake):
         "lakefront_list_files('lake', 't')",
         "lakefront_table_changes('lake', 't', 1, 1)",
     ]:
-        with pytest.raises(duckdb.Error, match="DuckLake format 1.2.*upgrade lakefront"):
+        with pytest.raises(duckdb.Error, match=r"DuckLake format 1\.2.*upgrade lakefront"):
             rows(db, f"CALL {call}")
     rows(db, "DETACH lake")
-    with pytest.raises(duckdb.Error, match="DuckLake format 1.2.*upgrade lakefront"):
+    with pytest.raises(duckdb.Error, match=r"DuckLake format 1\.2.*upgrade lakefront"):
         rows(db, lake.open_sql())
 
 
@@ -87,10 +87,10 @@ def test_a_lake_that_is_migrated_while_open_is_no_longer_maintained(lake):
     set_format(lake, db, "2.0")
     snapshots = rows(db, "FROM lake.snapshots()")
     for call in [f"lakefront_maintain('lake', {AT_ONCE})", "lakefront_expire_snapshots('lake', older_than => now())"]:
-        with pytest.raises(duckdb.Error, match="DuckLake format 2.0"):
+        with pytest.raises(duckdb.Error, match=r"DuckLake format 2\.0"):
             rows(db, f"CALL {call}")
     assert rows(db, "FROM lake.snapshots()") == snapshots
     set_format(lake, db, "1.1")
     rows(db, "CALL lakefront_close('lake')")
-    with pytest.raises(duckdb.Error, match="format 1.1, which this DuckDB cannot read"):
+    with pytest.raises(duckdb.Error, match=r"format 1\.1, which this DuckDB cannot read"):
         rows(db, lake.open_sql())

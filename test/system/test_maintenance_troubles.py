@@ -76,10 +76,8 @@ def test_inlined_rows_are_moved_although_the_table_is_sorted_by_a_later_column(l
 
 def test_maintenance_leaves_a_table_as_stock_reads_it_rightly(lake):
     db = lake.open(flusher=False, inlining_row_limit=10)
-    rows(
-        db,
-        "CREATE TABLE lake.t AS SELECT i::INT AS id, i::INT AS v FROM range(50) r(i); INSERT INTO lake.t VALUES (50, 50)",
-    )
+    rows(db, "CREATE TABLE lake.t AS SELECT i::INT AS id, i::INT AS v FROM range(50) r(i)")
+    rows(db, "INSERT INTO lake.t VALUES (50, 50)")
     rows(db, "ALTER TABLE lake.t SET PARTITIONED BY (bucket(4, id)); ALTER TABLE lake.t ALTER v TYPE DOUBLE")
     assert maintain(db) == {}
     assert rows(db, "SELECT count(*) FROM lake.t WHERE id IN (49, 50) AND v > 48.5") == [(2,)]

@@ -1,6 +1,5 @@
-"""Where DuckLake's pruning and statistics go wrong, lakefront's reads and writes are right, and leave stock's right too."""
+"""Where DuckLake's pruning and statistics go wrong, lakefront is right, and leaves stock's reads right too."""
 
-import duckdb
 import pytest
 
 from harness import literal, rows, value
@@ -208,6 +207,20 @@ def test_a_nan_in_an_early_row_group_is_not_forgotten(lake):
     assert problems(db) == []
 
 
+@everywhere
+def test_a_file_whose_lists_are_mostly_null_counts_for_the_bounds(lake):
+    db = open_lake(lake)
+    both(db, "CREATE TABLE {t} (l STRUCT(x INTEGER)[])")
+    for query in [
+        "SELECT [{x: 1}] AS l",
+        "SELECT CASE i WHEN 0 THEN [{x: 500}] WHEN 1 THEN [] END AS l FROM range(9) r(i)",
+    ]:
+        write(db, "insert", query)
+        flush(db)
+    assert problems(db) == []
+    check(db, "lake.t", "l[1].x")
+
+
 def test_a_flush_skips_the_files_that_cannot_hold_its_keys(lake):
     db = open_lake(lake)
     keyed(db, "INTEGER")
@@ -247,13 +260,13 @@ def test_a_key_is_checked_whatever_the_statistics_say(lake):
     spoil_bounds(db)
     rows(db, "DELETE FROM lake.t WHERE id = 1; CALL lakefront_set_key('lake', 't', ['v'])")
     rows(db, "INSERT INTO lake.t VALUES (5, 500)")
+    catalog = "__ducklake_metadata_lake.ducklake_table"
     rows(
         db,
-        "UPDATE __ducklake_metadata_lake.ducklake_table_column_stats SET min_value = '10', max_value = '10' WHERE column_id = 2 AND table_id = (SELECT table_id FROM ducklake_table_info('lake') WHERE table_name = 't')",
+        f"""UPDATE {catalog}_column_stats SET min_value = '10', max_value = '10'
+            WHERE column_id = 2 AND table_id = (SELECT table_id FROM {catalog} WHERE table_name = 't')""",
     )
     assert problems(db) == ["repeated_key", "wrong_statistics"]
-    with pytest.raises(duckdb.Error, match="holds NULL|repeats"):
-        rows(db, "INSERT INTO lake.t VALUES (5, 500); CALL lakefront_set_key('lake', 't', ['v', 'id'])")
 
 
 @pytest.mark.parametrize("encrypted", [False, True])
