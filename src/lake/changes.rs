@@ -19,6 +19,8 @@ const WINDOW_SNAPSHOTS: usize = 256;
 const WINDOW_ROWS: i64 = 250_000;
 /// DuckLake dates a delete by the snapshot that followed its transaction's start. This is how far back that is looked for.
 const LOOK_BACK: i64 = 1_000;
+/// Rows that one transaction inserts and then updates get ids from here on, and the next such transaction uses them again.
+const REUSED_IDS: i64 = 1_000_000_000_000_000_000;
 
 pub const FEED_COLUMNS: [&str; 3] = ["snapshot_id", "rowid", "change_type"];
 
@@ -86,7 +88,8 @@ impl ChangeFeed {
         let undoing = self.undoing(connection)?;
         effects.iter_mut().for_each(|one| one.deletes |= one.inserts && undoing.contains(&one.snapshot));
         let (laid_out_at, new_rows) = (self.laid_out_at(connection)?, self.new_rows(connection)?);
-        let tangles = self.tangles(connection)?;
+        let mut tangles = self.tangles(connection)?;
+        tangles.extend(self.deletes_shared_ids(connection, &effects)?.then_some(self.lo..=self.hi));
         let is_tangled = |effect: &Effect| effect.deletes && tangles.iter().any(|span| span.contains(&effect.snapshot));
         let mut groups: Vec<(i64, Vec<&Effect>)> = Vec::new();
         for effect in effects.iter().filter(|one| is_wanted(one)) {
@@ -198,6 +201,19 @@ impl ChangeFeed {
         self.lake.catalog_rows(connection, &query)?.iter().map(|row| Ok(row.get(0)?..=row.get(1)?)).collect()
     }
 
+    /// Whether the range deletes rows that share a file and an id, to which DuckLake gives one date too.
+    fn deletes_shared_ids(&self, connection: &Connection, effects: &[Effect]) -> Result<bool> {
+        let mut deleting = effects.iter().filter(|one| one.snapshot >= self.lo && one.deletes);
+        let (Some(first), Some(_)) = (deleting.next(), deleting.next()) else { return Ok(false) };
+        connection.value(&format!(
+            "SELECT EXISTS (
+                 SELECT 1 FROM (SELECT snapshot_id, rowid, filename, file_row_number FROM {} OFFSET 0)
+                 WHERE rowid >= {REUSED_IDS} GROUP BY filename, rowid HAVING count(DISTINCT file_row_number) > 1
+             )",
+            self.source("deletions", earliest_date(effects, first.snapshot), self.hi)
+        ))
+    }
+
     /// SQL for the snapshot of a row that a scan up to `end` shows as deleted, where dates in files cannot be trusted:
     /// `last`, unless a scan of the later snapshots shows it too. Stock's rewrites are dated right, and delete nothing.
     fn date_by_difference(&self, effects: &[Effect], last: i64, end: i64) -> String {
@@ -229,8 +245,7 @@ impl ChangeFeed {
             };
         };
         // A delete belongs to the first snapshot, from its date on, that deleted from the table.
-        let before = effects.iter().rev().find(|one| one.snapshot < first_delete && one.deletes).or(effects.first());
-        let start = before.map_or(first_delete, |one| one.snapshot + 1).min(first_delete);
+        let start = earliest_date(effects, first_delete);
         let deleting = effects.iter().filter(|one| one.deletes && (start..=last).contains(&one.snapshot));
         let cases: String = deleting.map(|one| format!("WHEN snapshot_id <= {0} THEN {0} ", one.snapshot)).collect();
         let date = if is_tangled { self.date_by_difference(effects, last, end) } else { format!("CASE {cases}END") };
@@ -296,4 +311,10 @@ impl ChangeFeed {
         let column = |(position, name): (usize, &String)| format!("{prefix}c{position} AS {}", sql::identifier(name));
         sql::list(self.table.names_beside(&FEED_COLUMNS).iter().enumerate().map(column))
     }
+}
+
+/// The earliest date that DuckLake can have given to a delete of the snapshot `deleting`.
+fn earliest_date(effects: &[Effect], deleting: i64) -> i64 {
+    let before = effects.iter().rev().find(|one| one.snapshot < deleting && one.deletes).or(effects.first());
+    before.map_or(deleting, |one| one.snapshot + 1).min(deleting)
 }
