@@ -1,4 +1,4 @@
-"""A process loses its POSIX locks on a file when it closes any descriptor of it. No lock that a lake needs may go so."""
+"""A process loses its POSIX locks on a file when it closes any descriptor of it. No lock of a lake may go so."""
 
 import contextlib
 import fcntl

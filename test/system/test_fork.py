@@ -13,8 +13,8 @@ from harness import connect, rows, wait_until
 from harness.wait import PATIENCE
 
 
-def in_fork(work):
-    """What `work` returns or raises in a child, as text. The child then exits in the normal way."""
+def in_fork(work, end=sys.exit):
+    """What `work` returns or raises in a child, as text. The child then calls `end`."""
     answers, answer = os.pipe()
     if (child := os.fork()) == 0:
         try:
@@ -22,7 +22,7 @@ def in_fork(work):
         except Exception as error:
             outcome = error
         os.write(answer, str(outcome).encode())
-        sys.exit()
+        end(0)
     os.close(answer)
     with os.fdopen(answers) as pipe:
         if not select.select([pipe], [], [], PATIENCE)[0]:
@@ -35,13 +35,13 @@ def in_fork(work):
 def open_and_write(db, open_sql, n):
     rows(db, f"{open_sql}; {CREATE}")
     write(db, n, writer=1)
-    # It stays open, so that the exit has to flush.
-    sys.modules["kept"] = db
+    rows(db, "CALL lakefront_close('lake')")
     return "written"
 
 
 def fork_and_open(db, open_sql, inherits, n):
-    return in_fork(lambda: open_and_write(db if inherits else connect(), open_sql, n))
+    """Ends as `multiprocessing` does. At a normal exit, DuckDB would join threads that only the parent has."""
+    return in_fork(lambda: open_and_write(db if inherits else connect(), open_sql, n), os._exit)
 
 
 def fork_while_busy(db, times):

@@ -210,7 +210,7 @@ def test_a_setting_that_breaks_ducklake_is_refused_until_it_is_put_back(name, ca
         db = lake.open(flusher=False)
         rows(db, CREATE)
         write(db, 0)
-        good = value(db, f"SELECT current_setting('{name}')")
+        good = value(db, f"SELECT current_setting('{name}')") or False
         rows(db, set_all({name: REFUSED[name][0]}))
         for refused in (lambda: write(db, 1), lambda: flush(db), lambda: written(db)):
             with pytest.raises(duckdb.Error, match=f"global setting {name} is"):
@@ -226,8 +226,11 @@ def test_a_setting_that_breaks_ducklake_is_refused_until_it_is_put_back(name, ca
 
 @pytest.mark.catalogs("duckdb")
 def test_a_collation_that_was_locked_before_load_is_refused_unless_it_may_change(lake):
+    db = lake.connect(lakefront=False, default_collation="nocase")
+    rows(db, LOCK)
+    load_lakefront(db)
     with pytest.raises(duckdb.Error, match="add default_collation to allowed_configs"):
-        rows(lake.connect(default_collation="nocase", lock_configuration=True), lake.open_sql())
+        rows(db, lake.open_sql())
     db = lake.connect(lakefront=False, default_collation="nocase")
     rows(db, f"SET allowed_configs = ['default_collation']; {LOCK}")
     load_lakefront(db)
