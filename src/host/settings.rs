@@ -16,7 +16,7 @@ struct Pin {
     name: &'static CStr,
     /// As DuckDB shows it.
     value: &'static str,
-    /// Whether another value could give wrong rows. The others give an error, or cost time.
+    /// Whether another value could give wrong rows, or stop all work. The others cost time, or fail a rare query.
     is_vital: bool,
 }
 
@@ -31,6 +31,7 @@ const fn preferred(name: &'static CStr, value: &'static str) -> Pin {
 const PINS: &[Pin] = &[
     vital(c"default_collation", ""),
     vital(c"default_null_order", "NULLS_LAST"),
+    vital(c"immediate_transaction_mode", "false"),
     preferred(c"Calendar", "gregorian"),
     preferred(c"disable_timestamptz_casts", "false"),
     preferred(c"ducklake_max_retry_count", "10"),
@@ -38,7 +39,6 @@ const PINS: &[Pin] = &[
     preferred(c"ducklake_retry_wait_ms", "100"),
     preferred(c"ducklake_write_deletion_vectors", "false"),
     preferred(c"ieee_floating_point_ops", "true"),
-    preferred(c"immediate_transaction_mode", "false"),
     preferred(c"integer_division", "false"),
     preferred(c"lambda_syntax", "DEFAULT"),
     preferred(c"max_expression_depth", "1000"),
