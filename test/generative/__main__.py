@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import os
 import random
+import signal
 import sys
 import threading
 import time
@@ -58,6 +59,8 @@ def main():
                     outcome = shrink(runner, outcome, options.shrink) if outcome.failure else outcome
                     print(f"\n-- seed {seed}\n{outcome}\n", flush=True)
 
+    # So that the Postgres server is stopped.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
     extension_directory()
     needs_server = any(draw_setup(seed).catalog == "postgres" for seed in seeds)
     server = Postgres(fsync=False) if needs_server else contextlib.nullcontext()
