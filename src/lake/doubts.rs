@@ -37,9 +37,12 @@ pub struct Doubts {
     pub outdated: Vec<DataFile>,
 }
 
-/// By table id and snapshot id, with the schema's version.
+/// By snapshot id, with the schema's version.
+type History = BTreeMap<i64, (i64, Arc<Doubts>)>;
+
+/// By table id.
 #[derive(Default)]
-pub(super) struct KnownDoubts(Mutex<HashMap<i64, BTreeMap<i64, (i64, Arc<Doubts>)>>>);
+pub(super) struct KnownDoubts(Mutex<HashMap<i64, History>>);
 
 impl Doubts {
     /// For a read of the whole table, which has no use for pruning.
