@@ -171,6 +171,7 @@ impl Lake {
         self.oid.store(super::ATTACHING, Ordering::SeqCst);
         twin.detach(connection).and(connection.detach(&self.name))?;
         self.failed_commits.store(0, Ordering::SeqCst);
+        self.known_doubts.clear();
         self.attach_as(connection, &self.name, self.options.clone())?;
         twin.attach_to(connection, self)?;
         self.oid.store(Self::find(connection, &self.name)?.oid.load(Ordering::SeqCst), Ordering::SeqCst);

@@ -44,6 +44,12 @@ type History = BTreeMap<i64, (i64, Arc<Doubts>)>;
 #[derive(Default)]
 pub(super) struct KnownDoubts(Mutex<HashMap<i64, History>>);
 
+impl KnownDoubts {
+    pub fn clear(&self) {
+        self.0.lock().clear();
+    }
+}
+
 impl Doubts {
     /// For a read of the whole table, which has no use for pruning.
     pub fn of_all(table: &Table) -> Self {

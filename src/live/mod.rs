@@ -8,7 +8,7 @@ pub use query::{Part, overlay};
 pub use views::database_name;
 
 use crate::data::Table;
-use crate::error::{Result, bail};
+use crate::error::{Context, Kind, Result, bail};
 use crate::host::Connection;
 use crate::pending::Net;
 use crate::store::{Position, Store};
@@ -106,7 +106,17 @@ impl Live {
             Some(Ok(net)) => net,
             _ => {
                 let mut tails = self.own_tails.lock();
-                tails.entry(table.id).or_insert_with(|| Tail::of_table(table.id)).net(store, connection, pin, table)?
+                tails
+                    .entry(table.id)
+                    .or_insert_with(|| Tail::of_table(table.id))
+                    .net(store, connection, pin, table)
+                    .or_else(|cause| match cause.kind {
+                        // What it needs has been trimmed, or was read on a connection that is lost.
+                        Kind::Conflict => {
+                            Err(cause).context(|| "this transaction is too old to be served: start a new one")
+                        }
+                        _ => Err(cause),
+                    })?
             }
         };
         pin.nets.lock().insert(table.id, net.clone());

@@ -2,7 +2,7 @@
 
 use super::Pin;
 use crate::data::{Changes, Table};
-use crate::error::{Context, Result};
+use crate::error::Result;
 use crate::host::Connection;
 use crate::pending::{Net, Resolved, fold, resolve};
 use crate::store::Store;
@@ -40,8 +40,7 @@ impl Tail {
         let empty = Self { table_id: self.table_id, date, floor: watermark, end: watermark, ..Self::default() };
         // It only moves forward, so an old transaction reads what it needs for itself.
         if self.date > date || self.date == date && self.floor > watermark {
-            let net = { empty }.fold(store, connection, pin, table);
-            return net.context(|| "this transaction is too old to be served: start a new one");
+            return { empty }.fold(store, connection, pin, table);
         }
         if self.date < date || self.end < watermark {
             *self = empty;

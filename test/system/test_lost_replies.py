@@ -173,12 +173,14 @@ def test_a_connection_that_ends_as_inlined_rows_are_read(lake, proxy, is_hardene
     rows(host, UPSERT)
     host.start(rows, "CALL lakefront_flush('lake')")
     host.wait_frozen()
-    proxy.lose_inlined_read()
+    trap = proxy.lose_inlined_read()
     host.thaw()
-    with pytest.raises(duckdb.Error, match=r"index 0|invalidated"):
-        host.result()
     if is_hardened:
-        rows(host, "CALL lakefront_flush('lake')")
+        assert host.result()[0][1] > 0, "the flush tries again"
+    else:
+        with pytest.raises(duckdb.Error, match=r"index 0|invalidated"):
+            host.result()
+    assert trap.sprung.is_set()
     assert host.exit() == 0
     assert rows(lake.open(), TOTALS.replace("lake.", "lake_live.")) == [(150, 100)]
 
