@@ -19,6 +19,7 @@ pub use tables::tables;
 use crate::data::{Row, row};
 use crate::error::{Context, Error, Kind, Result, bail};
 use crate::host::Connection;
+use crate::lake::is_unknown;
 use crate::s3::S3Options;
 use crate::store::Store;
 use crate::wal::Backlog;
@@ -68,10 +69,11 @@ impl Done {
         Self { notes: vec![format!("skipped: {why}")], ..Self::default() }
     }
 
-    /// Makes a note of a table's failure, and returns that. Only what ends the whole run stays an error.
+    /// Makes a note of a table's failure, and returns that. What is not the table's doing stays an error: the end of the
+    /// run, and a commit whose reply was lost.
     fn note_failure(&mut self, table: &impl std::fmt::Display, outcome: Result<()>) -> Result<Option<Error>> {
         match outcome {
-            Err(cause) if cause.kind != Kind::Closed => {
+            Err(cause) if cause.kind != Kind::Closed && !is_unknown(&cause) => {
                 self.notes.push(format!("{table} failed: {}", first_line(&cause)));
                 Ok(Err::<(), _>(cause).context(|| format!("table {table}")).err())
             }

@@ -22,6 +22,7 @@ SOMETIMES = {
     ddl.ToggleNotNull: 1,
     ddl.Partition: 4,
     ddl.Sort: 2,
+    upkeep.FlushAround: 2,
     upkeep.FlushInlined: 1.5,
     upkeep.Maintain: 2,
     upkeep.Reopen: 0.7,

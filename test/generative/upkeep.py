@@ -1,9 +1,13 @@
 """Steps that must change no row: flushes, maintenance, and closing and opening."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
+from generative.reads import Query
+from generative.tables import Skip, need
 from generative.world import Step, expect
-from harness import connect
+from harness import connect, literal
 
 
 class Plain(Step):
@@ -16,6 +20,38 @@ class Flush(Plain):
     def run(self, world):
         world.sql("CALL lakefront_flush('lake')")
         world.flushed()
+
+
+@dataclass(frozen=True)
+class FlushAround(Step):
+    """A flush while one table's folder cannot be written. The table is held back, and must catch up afterwards."""
+
+    table: str
+
+    @classmethod
+    def draw(cls, chance, world):
+        return cls(world.some_table(chance).id)
+
+    def run(self, world):
+        table = world.table(self.table)
+        need(world.model.pending[table.id])
+        files = world.sql(f"SELECT data_file FROM ducklake_list_files('lake', {literal(table.name)}) LIMIT 1")
+        need(files)
+        # Below the lake's folder come the data path, the schema and the table.
+        folder = Path(world.place.folder, *Path(files[0][0]).relative_to(world.place.folder).parts[:3])
+        world.note(f"-- with a file in place of {folder}:")
+        aside = folder.rename(Path(world.place.folder, "aside"))
+        folder.touch()
+        with suppress(Skip):
+            world.sql("CALL lakefront_flush('lake')", may_refuse="wait in the WAL")
+        folder.unlink()
+        aside.rename(folder)
+        world.note("-- with the folder back:")
+        for id in world.tables:
+            Query(id).check(world, "lake_live")
+        if replica := world.followers.get("replica"):
+            replica.run(world)
+        Flush().run(world)
 
 
 class FlushInlined(Plain):
@@ -45,7 +81,8 @@ class Maintain(Step):
 
     def run(self, world):
         options = "".join(f", {name} => '0 seconds'" for name in ("retention", "wal_retention", "grace"))
-        world.sql(f"CALL lakefront_maintain('lake'{'' if self.keeps_history else options})")
+        notes = world.sql(f"SELECT note FROM lakefront_maintain('lake'{'' if self.keeps_history else options})")
+        expect("maintenance's failures", [note for (note,) in notes if " failed: " in (note or "")], [])
         world.flushed()
         for table in world.tables.values():
             table.has_old_files = table.has_wrong_bounds = False
