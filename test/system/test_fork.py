@@ -74,8 +74,9 @@ def fork_an_idler(_):
 def test_an_inherited_connection_is_refused_and_the_parent_goes_on(lake):
     parent = lake.spawn(flush_interval="20 milliseconds")
     rows(parent, CREATE)
+    flush(parent)  # The live view exists from here on.
     told, count = parent.call(fork_while_busy, 12)
-    assert all("inherited through fork" in outcome for outcome in told), told
+    assert [outcome for outcome in told if "inherited through fork" not in outcome] == []
     assert before_and_after_a_flush(parent) == list(range(count))
     assert written(parent, writer=1) == []
     assert rows(parent, "FROM lakefront_verify('lake')") == []
