@@ -145,11 +145,12 @@ def test_200_shells_exit_while_the_worker_is_busy(tmp_path, postgres):
 
 @pytest.mark.catalogs("sqlite", "postgres")
 def test_a_panic_in_a_call_is_an_error(lake):
-    db = lake.spawn(failpoints="append.before_commit=1*panic;flush.before_commit=1*panic", flusher=False)
+    db = lake.spawn(failpoints="append.before_commit=1*panic;flush.before_commit=2*panic", flusher=False)
     rows(db, CREATE)
     with pytest.raises(duckdb.Error, match="has a bug"):
         write(db, 0)
     write(db, 1)
+    # A flush tries twice.
     with pytest.raises(duckdb.Error, match="has a bug"):
         flush(db)
     assert before_and_after_a_flush(db) == [1]

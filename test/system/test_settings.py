@@ -238,14 +238,13 @@ def test_a_collation_that_was_locked_before_load_is_refused_unless_it_may_change
 
 
 @pytest.mark.catalogs("duckdb")
-def test_inlined_rows_of_a_sorted_table_stay_inlined_under_a_collation(lake):
+def test_inlined_rows_of_a_sorted_table_survive_a_collation(lake):
     """DuckLake would sort the file by bytes, and number its deleted rows by the collation."""
     db = lake.open()
     rows(db, "CREATE TABLE lake.t (k VARCHAR); ALTER TABLE lake.t SET SORTED BY (k)")
     rows(db, "INSERT INTO lake.t VALUES ('a'), ('B'); DELETE FROM lake.t WHERE k = 'a'; SET default_collation = nocase")
-    with pytest.raises(duckdb.Error, match="default_collation"):
-        rows(db, "CALL lakefront_flush_inlined_data('lake')")
-    rows(db, "RESET default_collation; CALL lakefront_flush_inlined_data('lake')")
+    rows(db, "CALL lakefront_flush_inlined_data('lake')")
+    assert rows(db, "SELECT inlined_rows, file_count FROM lakefront_tables('lake')") == [(0, 1)]
     assert rows(db, "FROM lake.t") == [("B",)]
 
 
