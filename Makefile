@@ -16,14 +16,15 @@ TARGET_osx_arm64 := aarch64-apple-darwin
 CARGO_BUILD_TARGET ?= $(TARGET_$(DUCKDB_PLATFORM))
 
 BUILD := cargo build --release --locked $(addprefix --target ,$(CARGO_BUILD_TARGET))
+UNOPTIMISED := $(addprefix --config profile.release.package.lakefront.,opt-level=0 incremental=true)
 STAMP := $(PYTHON) scripts/stamp.py $(or $(CARGO_TARGET_DIR),target)/$(CARGO_BUILD_TARGET)/release/$(LIBRARY) \
   $(addprefix --platform ,$(DUCKDB_PLATFORM))
-SOURCES := $(shell find src) Cargo.toml Cargo.lock .cargo/config.toml scripts/stamp.py
+SOURCES := $(shell find src core) Cargo.toml Cargo.lock .cargo/config.toml scripts/stamp.py
 RELEASE := build/release/extension/lakefront/lakefront.duckdb_extension
 DEBUG := build/debug/extension/lakefront/lakefront.duckdb_extension
 CONDA := micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 
-.PHONY: release debug demo followers shell test lint format explore torture soak bench clean runtime tools servers clients
+.PHONY: release debug demo followers shell test lint format simulate explore torture soak bench clean runtime tools servers clients
 .PHONY: configure configure_ci set_duckdb_version set_duckdb_tag test_release test_debug
 # Both builds pass through the same file in target/.
 .NOTPARALLEL:
@@ -37,9 +38,7 @@ $(RELEASE): $(SOURCES)
 
 # The crate unoptimised and with fail points, on the release build's compiled dependencies.
 $(DEBUG): $(SOURCES)
-	$(BUILD) --features failpoints \
-	  --config profile.release.package.lakefront.opt-level=0 \
-	  --config profile.release.package.lakefront.incremental=true
+	$(BUILD) --features failpoints $(UNOPTIMISED)
 	$(STAMP) --output $@
 
 demo: release runtime
@@ -52,8 +51,11 @@ shell: release runtime
 	@$(BIN)/python -m scripts.shell $(ARGS)
 
 test: release debug tools servers clients
-	cargo test --release --locked
+	$(BIN)/python -m harness.with_postgres cargo test --release --locked --workspace $(UNOPTIMISED)
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
+
+simulate:
+	cargo run --release --locked --quiet --package lakefront-sim -- $(ARGS)
 
 explore: release tools servers
 	PYTHONPATH=test $(BIN)/python -m generative $(ARGS)
@@ -68,14 +70,14 @@ bench: release tools servers
 	$(BIN)/python -m bench $(ARGS)
 
 lint: tools
-	cargo fmt --check
-	cargo clippy --release --locked --all-targets -- -D warnings
+	cargo fmt --all --check
+	cargo clippy --release --locked --workspace --all-targets -- -D warnings
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
 format: tools
-	cargo fmt
+	cargo fmt --all
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 

@@ -122,6 +122,9 @@ class Child:
 
 def serve(descriptor: int) -> None:
     """The child's side."""
+    if "PYTEST_CURRENT_TEST" in os.environ:
+        # DuckDB imports pandas at the first parameter, if it can. That takes longer than most of these processes work.
+        sys.modules["pandas"] = None  # type: ignore[assignment]
     pipe = multiprocessing.connection.Connection(descriptor)
     db = connect(**pipe.recv())
     while (request := pipe.recv()) != "exit":

@@ -68,7 +68,7 @@ class Postgres:
 
     @contextlib.contextmanager
     def losing_commits(self) -> Iterator[None]:
-        """What commits within the block is lost at its end, when a standby that lags behind takes the server's place."""
+        """What commits within the block is lost at its end, when a lagging standby takes the server's place."""
         standby = self.folder / "standby"
         self._run(self._programs / "pg_basebackup", "--no-sync", "--checkpoint=fast", "-D", standby, "-d", self.dsn())
         yield

@@ -1,6 +1,7 @@
 //! The local file system: syncing and locking.
 
 use crate::error::{Context, Result};
+use lakefront_core::ports::Mode;
 use std::collections::BTreeSet;
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -37,12 +38,6 @@ pub fn beside(path: &Path, suffix: &str) -> PathBuf {
 pub fn local_path(path: &str) -> Option<&Path> {
     let path = path.strip_prefix("file://").unwrap_or(path);
     (!path.contains("://")).then(|| Path::new(path))
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    Shared,
-    Exclusive,
 }
 
 /// The descriptors that a forked child gives up.

@@ -1,35 +1,37 @@
 //! lakefront: a write-ahead log in front of DuckLake, as a DuckDB extension. docs/design.md explains the protocol.
 //!
-//! A module imports only those in the rows below its own. The entry point, which is in `host`, calls [`load`].
+//! The protocol itself is the crate in `core/`. This crate gives it real stores and a real lake, and builds the product
+//! around it. A module imports only those in the rows below its own, which a test checks.
 //!
 //! | Modules | Job |
 //! |---|---|
 //! | `functions` | The SQL surface. |
-//! | `repo` | Repositories of versions, and working catalogs. |
+//! | `repo` | Repositories of versions, working catalogs, and freezing one into the other. |
 //! | `runtime` | The open lakes of a database, their threads, and shutdown. |
-//! | `maintain`, `verify` | Compaction, expiry and cleanup; finding and mending damage. |
-//! | `replica` | Native tables that follow the live views. |
-//! | `write`, `live`, `feed` | Rows into an entry; pending entries over the lake; change feeds and consumers. |
-//! | `flush` | Entries into the lake. |
+//! | `maintain`, `verify`, `replica` | Compaction, expiry and cleanup; finding and mending damage; native copies. |
+//! | `write`, `live`, `feed`, `dead_letters` | Checking rows; pending entries over the lake; change feeds; what no longer fits. |
+//! | `store` | An open lake: it joins the core to the lake, the log and a write path. |
 //! | `pending` | Entries against the present schema, folded by key. |
-//! | `store`, `fit` | A lake with its log and locks; casts, and what the lake cannot hold. |
-//! | `lake`, `wal` | A stock DuckLake; the log in Postgres or SQLite. |
-//! | `storage` | Files in a folder, on S3 or behind a URL; a data path, through DuckDB. |
+//! | `ducklake`, `coordination`, `coerce` | A stock DuckLake and its quirks; locks, consumers and backups; casts. |
+//! | `log`, `system_tables`, `storage` | The log in Postgres or SQLite; our tables in the lake; files, here or remote. |
 //! | `pg`, `s3`, `fault` | A Postgres client; S3 options; fail points. |
 //! | `host` | DuckDB's C API and libpq's, made safe. |
-//! | `data`, `disk`, `error`, `sql`, `time` | Types and columns, files, errors, quoting, waiting. |
+//! | `data` | Types, columns, values and tables. |
+//! | `disk`, `sql`, `time` | Files, quoting, the real clock. |
+//! | `symptom` | What other programs' error messages mean. |
 
+mod coerce;
+mod coordination;
 mod data;
+mod dead_letters;
 mod disk;
-mod error;
+mod ducklake;
 mod fault;
 mod feed;
-mod fit;
-mod flush;
 mod functions;
 mod host;
-mod lake;
 mod live;
+mod log;
 mod maintain;
 mod pending;
 mod pg;
@@ -40,10 +42,15 @@ mod s3;
 mod sql;
 mod storage;
 mod store;
+mod symptom;
+mod system_tables;
 mod time;
 mod verify;
-mod wal;
 mod write;
+
+use lakefront_core::{error, ids};
+
+host::entry_point!(load);
 
 /// Runs on `LOAD`, once for each database.
 fn load(host: &host::Host) -> error::Result<()> {

@@ -1,22 +1,18 @@
-//! Clocks and bounded waits.
+//! The real clock, the interrupts of the calls that wait by it, and the core's waits as they run on it.
 
-use crate::error::{Result, bail};
+use crate::error::Result;
+use crate::symptom::Symptom;
+use lakefront_core::clock::{self, Backoff, Clock};
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-/// The longest that a call waits for anything. Not every host passes Ctrl-C on, so every wait needs an end.
-pub const WAIT_LIMIT: Duration = Duration::from_secs(30);
+pub use clock::{WAIT_LIMIT, micros};
 
 pub const DAY_MICROS: i64 = 86_400_000_000;
 
 /// Microseconds since 1970, as DuckDB's timestamps count them.
 pub fn now_micros() -> i64 {
     chrono::Utc::now().timestamp_micros()
-}
-
-pub fn micros(duration: Duration) -> i64 {
-    // Half the range, so that a timestamp can be added to it.
-    duration.as_micros().min(i64::MAX as u128 / 2) as i64
 }
 
 /// How often a call asks whether it was interrupted. Asking takes some 0.1 ms, which a quick write must not pay.
@@ -62,55 +58,57 @@ pub fn is_interrupted() -> bool {
     is_interrupted
 }
 
+pub struct SystemClock;
+
+impl Clock for SystemClock {
+    fn now(&self) -> i64 {
+        now_micros()
+    }
+
+    fn uptime(&self) -> Duration {
+        static START: std::sync::LazyLock<Instant> = std::sync::LazyLock::new(Instant::now);
+        START.elapsed()
+    }
+
+    fn sleep(&self, duration: Duration) {
+        std::thread::sleep(duration);
+    }
+
+    fn is_interrupted(&self) -> bool {
+        is_interrupted()
+    }
+
+    fn random(&self) -> u64 {
+        // Each half has a few fixed bits, in other places than the other.
+        let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+        high ^ low
+    }
+}
+
 pub fn check_interrupt() -> Result<()> {
-    if is_interrupted() {
-        bail!(Unavailable, "the call was interrupted while it waited");
-    }
-    Ok(())
+    clock::check_interrupt(&SystemClock)
 }
 
-/// Pauses that grow from 1 ms to `longest`, with jitter so that rivals fall out of step, until a time limit.
-pub struct Backoff {
-    deadline: Instant,
-    pause: Duration,
-    longest: Duration,
+pub fn backoff(limit: Duration, longest: Duration) -> Backoff<'static> {
+    Backoff::new(&SystemClock, limit, longest)
 }
 
-impl Backoff {
-    pub fn new(limit: Duration, longest: Duration) -> Self {
-        Self { deadline: Instant::now() + limit, pause: Duration::from_millis(1), longest }
-    }
-
-    /// Sleeps and returns true, or returns false if the time is up or the caller was interrupted.
-    pub fn pause(&mut self) -> bool {
-        let Some(left) = self.deadline.checked_duration_since(Instant::now()) else { return false };
-        let jitter = 0.5 + (now_micros() % 64) as f64 / 128.0;
-        std::thread::sleep(self.pause.mul_f64(jitter).min(left));
-        self.pause = (self.pause * 2).min(self.longest);
-        !is_interrupted()
-    }
+/// See [`clock::poll`].
+pub fn poll<T>(limit: Duration, attempt: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
+    clock::poll(&SystemClock, limit, attempt)
 }
 
-/// Repeats `attempt` until it gives something, or `limit` has passed. An interrupt is an error.
-pub fn poll<T>(limit: Duration, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
-    let mut backoff = Backoff::new(limit, Duration::from_millis(20));
-    loop {
-        let outcome = attempt()?;
-        if outcome.is_some() {
-            return Ok(outcome);
-        }
-        if !backoff.pause() {
-            return check_interrupt().map(|()| None);
-        }
-    }
+/// See [`clock::retry_conflicts`].
+pub fn retry_conflicts<T>(attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    clock::retry_conflicts(&SystemClock, attempt)
 }
 
-/// Repeats `attempt` while its error has this phrase, until `limit` has passed.
-pub fn retry_on<T>(phrase: &str, limit: Duration, attempt: impl Fn() -> Result<T>) -> Result<T> {
-    let mut backoff = Backoff::new(limit, Duration::from_millis(100));
+/// Repeats `attempt` while its error shows this symptom, until `limit` has passed.
+pub fn retry_on<T>(symptom: Symptom, limit: Duration, attempt: impl Fn() -> Result<T>) -> Result<T> {
+    let mut backoff = backoff(limit, Duration::from_millis(100));
     loop {
         match attempt() {
-            Err(cause) if cause.message.contains(phrase) && backoff.pause() => {}
+            Err(cause) if symptom.is_in(&cause) && backoff.pause() => {}
             outcome => return outcome,
         }
     }

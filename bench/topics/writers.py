@@ -61,7 +61,7 @@ def run(bench: Bench) -> None:
         ours[count], stock[count] = compare_rates(bench, work, children, seconds, Inserter, has_target=has_targets)
         compare_p99(bench, work, ours[count], stock[count], has_target=has_targets)
         if has_targets:
-            others = compare_other_clients(bench, work, children, seconds)
+            others = compare_other_clients(bench, work, children, seconds, stock[count].rate)
 
     crowds = {(kind, count): Load() for kind in ("processes", "threads") for count in (some, most)}
     for _ in range(TURNS):
@@ -101,15 +101,23 @@ def in_threads(db: Connection, count: int, seconds: float) -> Turn:
 
 
 def compare_rates(
-    bench: Bench, work: str, children: list[Child], seconds: float, form: type[Inserter], *, has_target: bool
+    bench: Bench,
+    work: str,
+    children: list[Child],
+    seconds: float,
+    form: type[Inserter],
+    *,
+    has_target: bool,
+    stock_as_text: float = 0,
 ) -> tuple[Load, Load]:
+    """Against the faster of stock's rate in this form, and `stock_as_text`."""
     ours, stock = Load(), Load()
     for _ in range(TURNS):
         ours.add(in_processes(children, "lake", seconds, form))
         stock.add(in_processes(children, "stock", seconds, form))
     bench.report(
         f"{work}, {form.form}: throughput over stock's",
-        ours.rate / stock.rate,
+        ours.rate / max(stock.rate, stock_as_text),
         at_least=40 if has_target else None,
         ours_per_s=ours.rate,
         stock_per_s=stock.rate,
@@ -127,8 +135,12 @@ def compare_p99(bench: Bench, work: str, ours: Load, stock: Load, *, has_target:
     )
 
 
-def compare_other_clients(bench: Bench, work: str, children: list[Child], seconds: float) -> list[tuple[Load, Load]]:
-    prepared = compare_rates(bench, work, children, seconds, PreparedInserter, has_target=True)
+def compare_other_clients(
+    bench: Bench, work: str, children: list[Child], seconds: float, stock_as_text: float
+) -> list[tuple[Load, Load]]:
+    prepared = compare_rates(
+        bench, work, children, seconds, PreparedInserter, has_target=True, stock_as_text=stock_as_text
+    )
     for child in children:
         rows(child, "RESET threads")
     by_default = compare_rates(bench, f"{work}, default threads", children, seconds, Inserter, has_target=False)

@@ -2,6 +2,7 @@
 
 use super::{Column, Table};
 use crate::error::{Result, error};
+use crate::ids::{Lsn, TableId};
 use arrow::array::{Array, ArrayRef, AsArray, LargeBinaryArray, UInt8Array, UInt64Array};
 use arrow::datatypes::{UInt8Type, UInt64Type};
 use arrow::util::bit_util::{get_bit, set_bit};
@@ -46,9 +47,26 @@ pub struct Changes {
     pub columns: Vec<Column>,
 }
 
+/// One call's writes, as the log holds them.
+pub type Entry = lakefront_core::entry::Entry<Changes>;
+
+impl lakefront_core::entry::Step for Changes {
+    fn table_id(&self) -> TableId {
+        self.table.id
+    }
+
+    fn row_count(&self) -> u64 {
+        self.len() as u64
+    }
+}
+
 impl Changes {
     pub fn len(&self) -> usize {
         self.ops.len()
+    }
+
+    pub fn lsn(&self, row: usize) -> Lsn {
+        Lsn(self.lsns.value(row))
     }
 
     pub fn op(&self, row: usize) -> Op {
@@ -85,8 +103,8 @@ impl Changes {
     }
 
     /// The rows with an LSN above `after` and up to `until`.
-    pub fn between(&self, after: u64, until: u64) -> Self {
-        let count = |limit| self.lsns.values().partition_point(|lsn| *lsn <= limit);
+    pub fn between(&self, after: Lsn, until: Lsn) -> Self {
+        let count = |limit: Lsn| self.lsns.values().partition_point(|lsn| *lsn <= limit.0);
         self.slice(count(after), count(until).saturating_sub(count(after)))
     }
 

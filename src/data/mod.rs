@@ -10,7 +10,7 @@ mod table;
 mod types;
 mod value;
 
-pub use changes::{Changes, Op};
+pub use changes::{Changes, Entry, Op};
 pub use column::{Batch, Column, list_array, struct_array};
 pub use table::{DefaultValue, Field, Table};
 pub use types::Type;

@@ -1,6 +1,7 @@
 //! A small table and changes to it, for unit tests.
 
 use super::{Changes, Column, Field, Op, Table, Type, Value};
+use crate::ids::{ColumnId, TableId};
 use proptest::prelude::*;
 use std::sync::Arc;
 
@@ -10,11 +11,12 @@ pub type Change = (Op, i64, [Option<Option<i64>>; 2]);
 pub fn table() -> Arc<Table> {
     let field = |(id, name): (i64, &str)| {
         let (children, initial, default) = Default::default();
-        Field { id, name: name.into(), ty: Type::BigInt, nullable: true, children, initial, default }
+        Field { id: ColumnId(id), name: name.into(), ty: Type::BigInt, nullable: true, children, initial, default }
     };
     let fields = (1..).zip(["id", "a", "b"]).map(field).collect();
     Arc::new(
-        Table { id: 7, schema: "main".into(), name: "t".into(), fields, key: vec![0], ..Table::default() }.sealed(),
+        Table { id: TableId(7), schema: "main".into(), name: "t".into(), fields, key: vec![0], ..Table::default() }
+            .sealed(),
     )
 }
 

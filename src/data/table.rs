@@ -1,14 +1,14 @@
 //! What a lake table looks like. As JSON, this is the layout that WAL entries refer to.
 
 use super::Type;
+use crate::ids::{ColumnId, SnapshotId, TableId};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use xxhash_rust::xxh3::xxh3_64;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Table {
-    /// DuckLake's id, which a rename keeps.
-    pub id: i64,
+    pub id: TableId,
     pub schema: String,
     pub name: String,
     pub fields: Vec<Field>,
@@ -16,7 +16,7 @@ pub struct Table {
     pub key: Vec<usize>,
     /// The ids of the columns whose values, as they are, partition it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub partitions: Vec<i64>,
+    pub partitions: Vec<ColumnId>,
     /// Stands for all of the above. [`Table::sealed`] sets it.
     #[serde(skip)]
     pub layout: i64,
@@ -25,8 +25,7 @@ pub struct Table {
 /// A column, or a part of a nested one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Field {
-    /// DuckLake's id, which a rename and a change of type keep.
-    pub id: i64,
+    pub id: ColumnId,
     pub name: String,
     #[serde(rename = "type")]
     pub ty: Type,
@@ -91,7 +90,7 @@ impl Table {
     }
 
     /// The table at a snapshot of the lake attached as `catalog`, in SQL, as `lake_row`.
-    pub fn at_snapshot(&self, catalog: &str, snapshot: i64) -> String {
+    pub fn at_snapshot(&self, catalog: &str, snapshot: SnapshotId) -> String {
         format!("{} AS lake_row AT (VERSION => {snapshot})", self.path(catalog))
     }
 

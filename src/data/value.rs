@@ -1,6 +1,7 @@
 //! Single values, for arguments, small results and bookkeeping. Users' rows never take this form.
 
 use crate::error::{Result, bail, error};
+use crate::ids::{ColumnId, Lsn, SnapshotId, TableId};
 use crate::time::DAY_MICROS;
 use std::time::Duration;
 
@@ -50,6 +51,16 @@ pub(crate) use row;
 impl Row {
     pub fn get<T: FromValue>(&self, position: usize) -> Result<T> {
         T::from_value(self.0.get(position).cloned().ok_or_else(|| error!(Internal, "no column {position}"))?)
+    }
+
+    /// The first value of a result, or NULL if it has no rows.
+    pub fn first_value<T: FromValue>(rows: &[Self]) -> Result<T> {
+        rows.first().map_or_else(|| T::from_value(Value::Null), |row| row.get(0))
+    }
+
+    /// A span of time that is given in microseconds. One that a clock's jump has made negative is none.
+    pub fn micros(&self, position: usize) -> Result<Duration> {
+        Ok(Duration::from_micros(self.get::<i64>(position)?.max(0) as u64))
     }
 
     /// As [`Row::get`], without a copy. Leaves NULL behind.
@@ -141,6 +152,25 @@ into_value! {
         Self::Interval(Interval { months: 0, days: (micros / DAY_MICROS) as i32, micros: micros % DAY_MICROS })
     },
 }
+
+/// An id is stored and shown as its number.
+macro_rules! id_values {
+    ($($id:ident),+) => {$(
+        impl FromValue for $id {
+            fn from_value(value: Value) -> Result<Self> {
+                FromValue::from_value(value).map(Self)
+            }
+        }
+
+        impl From<$id> for Value {
+            fn from(id: $id) -> Self {
+                id.0.into()
+            }
+        }
+    )+};
+}
+
+id_values!(Lsn, SnapshotId, TableId, ColumnId);
 
 impl<T: Into<Value>> From<Option<T>> for Value {
     fn from(value: Option<T>) -> Self {

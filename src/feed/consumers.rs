@@ -1,15 +1,17 @@
 //! Durable cursors over either feed.
 
-use super::entries::{check_has_wal, check_not_lost, trimmed};
+use super::entries::{check_not_lost, trimmed};
 use super::snapshots::{Snapshots, expired, last_state};
 use super::{Entries, Limits};
 use crate::data::{Row, Table, row};
 use crate::error::{Context, Result, bail, error};
 use crate::host::{Bound, Connection, Pool};
+use crate::ids::{SnapshotId, TableId};
 use crate::sql;
 use crate::store::Store;
 use crate::time::now_micros;
-use crate::wal::{Consumer, Source};
+use lakefront_core::log::Gaps;
+use lakefront_core::ports::{Consumer, Consumers, Cursor, Source};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -41,56 +43,50 @@ pub fn subscribe(store: &Store, connection: &Connection, wanted: &Subscription) 
     let schema = store.schema(connection)?;
     let table = wanted.table.as_ref().map(|table| schema.find(table)).transpose()?;
     let table = table.map(|table| (table.id, table.to_string()));
-    if store.log.consumer(name)?.is_none() {
-        let position = wanted.after.map_or(head, |after| after as i64);
-        let max_lag = max_lag.unwrap_or(DEFAULT_MAX_LAG);
-        let mut new = Consumer {
-            name: name.clone(),
-            source: *source,
-            table: table.clone(),
-            position,
-            max_lag,
-            lag: Duration::ZERO,
-        };
-        check_not_ahead(store, connection, *source, position)?;
+    if store.consumers().find(name)?.is_none() {
+        let cursor = wanted.after.map_or(head, |after| Cursor::new(*source, after as i64));
+        let (name, table, max_lag) = (name.clone(), table.clone(), max_lag.unwrap_or(DEFAULT_MAX_LAG));
+        let mut new = Consumer { name, table, cursor, is_cut_off: false, max_lag, lag: Duration::ZERO };
+        check_not_ahead(store, connection, cursor)?;
         if is_expired(store, connection, &new)? {
-            return Err(if *source == Source::Wal { trimmed(store, position as u64) } else { expired(position) });
+            return Err(match cursor {
+                Cursor::Wal(lsn) => trimmed(store, lsn),
+                Cursor::Lake(id) => expired(id),
+            });
         }
-        new.lag = lag(store, connection, *source, position)?;
-        if store.log.add_consumer(&new)? {
+        new.lag = lag(store, connection, cursor)?;
+        if store.consumers().add(&new)? {
             return Ok((new, true));
         }
     }
     let old = find(store, name)?;
-    if old.source != *source || old.table.as_ref().map(|(id, _)| id) != table.as_ref().map(|(id, _)| id) {
+    if old.cursor.source() != *source || old.table.as_ref().map(|(id, _)| id) != table.as_ref().map(|(id, _)| id) {
         bail!(
             Invalid,
             "consumer {} exists with another source, or a table that is not this one: unsubscribe it, or choose another name",
             sql::literal(name)
         );
     }
-    max_lag.map_or(Ok(()), |max_lag| store.log.set_max_lag(name, max_lag))?;
+    max_lag.map_or(Ok(()), |max_lag| store.consumers().set_max_lag(name, max_lag))?;
     Ok((old, false))
 }
 
 /// Returns whether there was such a consumer.
 pub fn unsubscribe(store: &Store, name: &str) -> Result<bool> {
     store.check_writable()?;
-    let exists = store.log.consumer(name)?.is_some();
-    store.log.remove_consumer(name).map(|()| exists)
+    let exists = store.consumers().find(name)?.is_some();
+    store.consumers().remove(name).map(|()| exists)
 }
 
 /// Returns where the consumer stands afterwards. It never moves back, and without a position it stays.
 pub fn ack(store: &Store, connection: &Connection, name: &str, position: Option<u64>) -> Result<i64> {
     store.check_writable()?;
-    let consumer = find(store, name)?;
-    let Some(position) = position.map(|position| position as i64).filter(|position| *position > consumer.position)
-    else {
-        return Ok(consumer.position);
-    };
-    check_not_ahead(store, connection, consumer.source, position).context(|| subject(name))?;
-    store.log.move_consumer(name, position, lag(store, connection, consumer.source, position)?)?;
-    Ok(position)
+    let old = find(store, name)?.cursor;
+    let new = position.map(|position| Cursor::new(old.source(), position as i64));
+    let Some(new) = new.filter(|new| new.number() > old.number()) else { return Ok(old.number()) };
+    check_not_ahead(store, connection, new).context(|| subject(name))?;
+    store.consumers().advance(name, new, lag(store, connection, new)?)?;
+    Ok(new.number())
 }
 
 /// The columns of a poll, and the table that they are of.
@@ -98,9 +94,11 @@ pub fn describe(store: &Store, connection: &Connection, name: &str) -> Result<(B
     let consumer = find(store, name)?;
     let mut table = None;
     if let Some((id, table_name)) = &consumer.table {
-        table = match consumer.source {
-            Source::Lake => last_state(store, connection, *id, consumer.position)?,
-            Source::Wal => store.schema(connection)?.tables.get(id).map(|table| (table.clone(), 0)),
+        table = match consumer.cursor {
+            Cursor::Lake(after) => last_state(store, connection, *id, after)?,
+            Cursor::Wal(_) => {
+                store.schema(connection)?.tables.get(id).map(|table| (table.clone(), SnapshotId::default()))
+            }
         };
         if table.is_none() {
             let subject = subject(name);
@@ -110,7 +108,7 @@ pub fn describe(store: &Store, connection: &Connection, name: &str) -> Result<(B
             );
         }
     }
-    let bound = match consumer.source {
+    let bound = match consumer.cursor.source() {
         Source::Lake => Snapshots::describe(store, connection, table.clone()),
         Source::Wal => Entries::describe(store, table.as_ref().map(|(table, _)| table.as_ref())),
     };
@@ -123,37 +121,40 @@ pub fn poll(store: &Store, pool: &Arc<Pool>, name: &str, table: Option<Arc<Table
     if consumer.table.as_ref().map(|(id, _)| *id) != table.as_ref().map(|table| table.id) {
         bail!(Conflict, "{} has been replaced since this statement was prepared: run it anew", subject(name));
     }
-    let after = consumer.position;
-    let read = match consumer.source {
-        Source::Lake => Snapshots::open(store, pool, table.as_deref(), after, limits)
-            .map(|read| (read.skipped_to, Polled::Snapshots(read))),
-        Source::Wal => Entries::open(store, pool, table, Some(after as u64), limits)
-            .map(|read| (read.skipped_to as i64, Polled::Entries(read))),
+    let read = match consumer.cursor {
+        Cursor::Lake(after) => Snapshots::open(store, pool, table.as_deref(), after, limits)
+            .map(|read| (Cursor::Lake(read.skipped_to), Polled::Snapshots(read))),
+        Cursor::Wal(after) => Entries::open(store, pool, table, Some(after), limits)
+            .map(|read| (Cursor::Wal(read.skipped_to), Polled::Entries(read))),
     };
     let (skipped_to, polled) = read.context(|| subject(name))?;
-    // There is no row by which to acknowledge what concerns other tables, or that nothing has happened.
-    if !store.read_only && (skipped_to > after || consumer.lag + limits.wait > consumer.max_lag / 100) {
-        store.log.move_consumer(name, skipped_to, lag(store, &*pool.get()?, consumer.source, skipped_to)?)?;
+    // A poll gives no row for what concerns other tables, or when nothing has happened, so the user has nothing to
+    // acknowledge. The consumer is moved here instead, or it would seem to lag.
+    if !store.is_read_only() && (skipped_to != consumer.cursor || consumer.lag + limits.wait > consumer.max_lag / 100) {
+        store.consumers().advance(name, skipped_to, lag(store, &*pool.get()?, skipped_to)?)?;
     }
     Ok(polled)
 }
 
 /// `consumer, source, table_name, position, behind, lag, max_lag, expired`.
 pub fn list(store: &Store, connection: &Connection) -> Result<Vec<Row>> {
-    let consumers = store.log.consumers()?;
-    let (lsn, position) = (store.log.end()?, store.position(connection)?);
+    let consumers = store.consumers().all()?;
+    let (lsn, position) = (store.log().end(Gaps::Force)?, store.position(connection)?);
     let describe = |consumer: &Consumer| {
         let name =
-            |(id, then): &(i64, String)| position.schema.tables.get(id).map_or(then.clone(), |now| now.to_string());
-        let head = if consumer.source == Source::Wal { lsn as i64 } else { position.snapshot.id };
+            |(id, then): &(TableId, String)| position.schema.tables.get(id).map_or(then.clone(), |now| now.to_string());
+        let behind = match consumer.cursor {
+            Cursor::Wal(at) => lsn.steps_from(at) as i64,
+            Cursor::Lake(at) => position.snapshot.id.steps_from(at).max(0),
+        };
         let expired = is_expired(store, connection, consumer)?;
         Ok(row![
             &consumer.name,
-            consumer.source.name(),
+            consumer.cursor.source().name(),
             consumer.table.as_ref().map(name),
-            Some(consumer.position).filter(|_| !consumer.is_cut_off()),
-            (head - consumer.position).max(0),
-            if expired { consumer.lag } else { lag(store, connection, consumer.source, consumer.position)? },
+            Some(consumer.cursor.number()).filter(|_| !consumer.is_cut_off),
+            behind,
+            if expired { consumer.lag } else { lag(store, connection, consumer.cursor)? },
             consumer.max_lag,
             expired,
         ])
@@ -166,10 +167,10 @@ fn subject(name: &str) -> String {
 }
 
 fn find(store: &Store, name: &str) -> Result<Consumer> {
-    let found = store.log.consumer(name)?;
+    let found = store.consumers().find(name)?;
     let found =
         found.ok_or_else(|| error!(Invalid, "there is no {}: call lakefront_subscribe first", subject(name)))?;
-    if found.is_cut_off() {
+    if found.is_cut_off {
         bail!(
             Invalid,
             "{} has acknowledged changes that the lake has lost, as in a restore: unsubscribe, and start on the full table again",
@@ -180,30 +181,31 @@ fn find(store: &Store, name: &str) -> Result<Consumer> {
 }
 
 /// The newest position.
-fn head(store: &Store, connection: &Connection, source: Source) -> Result<i64> {
+fn head(store: &Store, connection: &Connection, source: Source) -> Result<Cursor> {
     // After a lost connection, this also finds out what the log has lost.
     let newest = store.snapshot(connection)?;
     match source {
-        Source::Lake => Ok(newest.id),
-        Source::Wal => check_has_wal(store).and_then(|()| store.log.end_patiently()).map(|end| end as i64),
+        Source::Lake => Ok(Cursor::Lake(newest.id)),
+        Source::Wal => store.write_path().check_has_feed().and_then(|()| store.log().end(Gaps::Await)).map(Cursor::Wal),
     }
 }
 
 /// The age of the first change after a position.
-fn lag(store: &Store, connection: &Connection, source: Source, position: i64) -> Result<Duration> {
-    let age = match source {
-        Source::Lake => {
-            store.activity(connection, position + 1, position + 1)?.pop().map(|next| now_micros() - next.time)
-        }
-        Source::Wal => store.log.first_after(position as u64)?.map(|(_, age)| age),
+fn lag(store: &Store, connection: &Connection, cursor: Cursor) -> Result<Duration> {
+    let age = match cursor {
+        Cursor::Lake(id) => store
+            .activity(connection, id + 1, id + 1)?
+            .pop()
+            .map(|next| Duration::from_micros((now_micros() - next.time).max(0) as u64)),
+        Cursor::Wal(lsn) => store.log().first_after(lsn)?.map(|next| next.age),
     };
-    Ok(Duration::from_micros(age.unwrap_or_default().max(0) as u64))
+    Ok(age.unwrap_or_default())
 }
 
-fn check_not_ahead(store: &Store, connection: &Connection, source: Source, position: i64) -> Result<()> {
-    let head = head(store, connection, source)?;
-    if source == Source::Wal {
-        check_not_lost(store, position as u64)?;
+fn check_not_ahead(store: &Store, connection: &Connection, cursor: Cursor) -> Result<()> {
+    let (position, head) = (cursor.number(), head(store, connection, cursor.source())?.number());
+    if let Cursor::Wal(lsn) = cursor {
+        check_not_lost(store, lsn)?;
     }
     if position > head {
         bail!(
@@ -215,10 +217,11 @@ fn check_not_ahead(store: &Store, connection: &Connection, source: Source, posit
 }
 
 fn is_expired(store: &Store, connection: &Connection, consumer: &Consumer) -> Result<bool> {
-    match consumer.source {
-        _ if consumer.is_cut_off() => Ok(true),
-        Source::Lake => Ok(store.lake.bounds(connection, Some(consumer.position))?.expired
-            || store.lake.was_repaired(connection, consumer.table.as_ref().map(|(id, _)| *id), consumer.position)?),
-        Source::Wal => Ok(store.log.control()?.trimmed as i64 > consumer.position),
+    match consumer.cursor {
+        _ if consumer.is_cut_off => Ok(true),
+        Cursor::Lake(id) => {
+            Ok(store.lake().bounds(connection, id, consumer.table.as_ref().map(|(id, _)| *id))?.expired)
+        }
+        Cursor::Wal(lsn) => Ok(store.log().control()?.trimmed > lsn),
     }
 }

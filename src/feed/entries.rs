@@ -2,12 +2,13 @@
 
 use super::wait::wait_until;
 use super::{Limits, Quota, columns_changed, have_same_columns};
-use crate::data::{Batch, Changes, Column, Field, Op, Table, Type, Value, row};
+use crate::data::{Batch, Changes, Column, Entry, Field, Op, Table, Type, Value, row};
 use crate::error::{Error, Kind, Result, bail, error};
 use crate::host::{Bound, Connection, Pool};
+use crate::ids::{ColumnId, History, Lsn};
 use crate::pending::{align, json_rows};
 use crate::store::Store;
-use crate::wal::{Entry, History, PAGE_BYTES};
+use lakefront_core::log::{Gaps, PAGE_BYTES};
 use std::sync::Arc;
 
 /// A guess that keeps a read with a small `max_rows` from fetching a whole page.
@@ -20,9 +21,9 @@ pub struct Entries {
     /// In which `end` was found.
     history: History,
     /// No entry up to here has a row for this read.
-    pub skipped_to: u64,
-    after: u64,
-    end: u64,
+    pub skipped_to: Lsn,
+    after: Lsn,
+    end: Lsn,
     quota: Quota,
     first_page: Option<Batch>,
 }
@@ -34,20 +35,13 @@ fn own_columns() -> Vec<(String, Type)> {
     own.map(|(name, ty)| (name.to_owned(), ty)).into()
 }
 
-pub(super) fn check_has_wal(store: &Store) -> Result<()> {
-    if !store.has_wal() {
-        bail!(Invalid, "its write_path is 'lake', so it has no WAL feed: use lakefront_table_changes or source 'lake'");
-    }
-    Ok(())
-}
-
-pub(super) fn trimmed(store: &Store, after: u64) -> Error {
+pub(super) fn trimmed(store: &Store, after: Lsn) -> Error {
     error!(Invalid, "the WAL has been trimmed, so the writes after LSN {after} are gone. {}", start_again(store))
 }
 
 /// Fails if a reader that stands at `lsn` has had entries that the log no longer has.
-pub(super) fn check_not_lost(store: &Store, lsn: u64) -> Result<()> {
-    if store.log.has_lost(lsn)? {
+pub(super) fn check_not_lost(store: &Store, lsn: Lsn) -> Result<()> {
+    if store.log().has_lost(lsn)? {
         bail!(
             Invalid,
             "LSN {lsn} is of a write that the WAL has lost, as in a failover or a restore. {}",
@@ -60,14 +54,14 @@ pub(super) fn check_not_lost(store: &Store, lsn: u64) -> Result<()> {
 fn start_again(store: &Store) -> String {
     format!(
         "To start again, read the live views and {}_live._lakefront.position in one transaction, and give that lsn as \
-     after (unsubscribe a consumer first)",
-        store.lake.name
+         after (unsubscribe a consumer first)",
+        store.lake().name
     )
 }
 
 impl Entries {
     pub fn describe(store: &Store, table: Option<&Table>) -> Result<Bound> {
-        check_has_wal(store)?;
+        store.write_path().check_has_feed()?;
         let mut columns = own_columns();
         match table {
             None => columns.extend([("table_name".into(), Type::Varchar), ("row".into(), Type::Json)]),
@@ -85,20 +79,20 @@ impl Entries {
         store: &Store,
         pool: &Arc<Pool>,
         table: Option<Arc<Table>>,
-        after: Option<u64>,
+        after: Option<Lsn>,
         limits: Limits,
     ) -> Result<Self> {
-        check_has_wal(store)?;
+        store.write_path().check_has_feed()?;
         // After a lost connection, this finds out what the log has lost.
-        let history = store.dated_schema(&*pool.get()?)?.history;
-        let after = after.map_or_else(|| store.log.control().map(|control| control.trimmed), Ok)?;
+        let history = store.session(&*pool.get()?).schema()?.history;
+        let after = after.map_or_else(|| store.log().control().map(|control| control.trimmed), Ok)?;
         let mut read =
             Self { table, history, skipped_to: after, after, end: after, quota: Quota::new(limits), first_page: None };
         let mut has_waited = false;
         wait_until(store, limits.wait, || {
-            let (end, had_waited) = (store.log.end_patiently()?, std::mem::replace(&mut has_waited, true));
-            if store.log.history() != read.history {
-                read.history = store.dated_schema(&*pool.get()?)?.history;
+            let (end, had_waited) = (store.log().end(Gaps::Await)?, std::mem::replace(&mut has_waited, true));
+            if store.log().history() != read.history {
+                read.history = store.session(&*pool.get()?).schema()?.history;
                 (read.after, read.skipped_to) = (after, after);
             }
             check_not_lost(store, after)?;
@@ -132,7 +126,7 @@ impl Entries {
         }
         while self.after < self.end && !self.quota.is_full {
             let entries = self.read(store)?;
-            store.log.check_history(self.history)?;
+            store.log().check_history(self.history)?;
             self.after = entries.last().map_or(self.end, |entry| entry.lsn);
             let mut steps = Vec::new();
             for entry in &entries {
@@ -154,7 +148,7 @@ impl Entries {
 
     fn read(&self, store: &Store) -> Result<Vec<Entry>> {
         let bytes = self.quota.max_rows.saturating_mul(BYTES_A_ROW).clamp(PAGE_BYTES / 128, PAGE_BYTES);
-        let entries = store.log.read(self.after, self.end, bytes);
+        let entries = store.log().read(self.after, self.end, bytes);
         entries.map_err(|cause| if cause.kind == Kind::Conflict { trimmed(store, self.after) } else { cause })
     }
 
@@ -186,7 +180,7 @@ impl Entries {
     }
 }
 
-fn key_ids(table: &Table) -> Vec<i64> {
+fn key_ids(table: &Table) -> Vec<ColumnId> {
     table.key_fields().map(|field| field.id).collect()
 }
 

@@ -1,10 +1,12 @@
 //! Change feeds: the log's entries as rows, the lake's changes, and durable cursors over either.
 
+mod changes;
 pub mod consumers;
 mod entries;
 mod snapshots;
 mod wait;
 
+pub use changes::ChangeFeed;
 pub use entries::Entries;
 pub use wait::{CatalogWatch, IDLE_PAUSE};
 

@@ -7,7 +7,7 @@ use crate::feed::consumers::{self, Polled, Subscription};
 use crate::feed::{Entries, Limits};
 use crate::host::{Bound, Call, Output};
 use crate::runtime::{Database, OpenLake};
-use crate::wal::Source;
+use lakefront_core::ports::Source;
 use std::sync::Arc;
 
 /// What bind leaves for the run: the table whose columns the result has.
@@ -102,7 +102,7 @@ fn subscribe(database: &Database, call: &Call) -> Result<Output> {
     let (consumer, created) =
         on_lake(database, call, |store, connection| consumers::subscribe(store, connection, &wanted))?;
     let table = consumer.table.map(|(_, name)| name);
-    Ok(Output::row(row![consumer.name, consumer.source.name(), table, consumer.position, created]))
+    Ok(Output::row(row![consumer.name, consumer.cursor.source().name(), table, consumer.cursor.number(), created]))
 }
 
 fn bind_poll(database: &Database, call: &Call) -> Result<Bound> {

@@ -2,11 +2,12 @@
 
 use super::{Function, cast_argument, named_lake, on_lake};
 use crate::data::{Type, row};
+use crate::ducklake::Catalog;
 use crate::error::Result;
-use crate::flush;
+use crate::system_tables::PathKind;
+use lakefront_core::flush::Scope;
+
 use crate::host::{Call, Output, Parameter};
-use crate::lake::Catalog;
-use crate::lake::books::WritePath;
 use crate::runtime::Database;
 use crate::store::{OpenOptions, Tuning};
 use crate::time::{micros, now_micros};
@@ -79,7 +80,7 @@ fn open(database: &Database, call: &Call) -> Result<Output> {
         wal: call.get("wal")?,
         encrypted: call.flag("encrypted")?,
         read_only: call.flag("read_only")?,
-        write_path: call.get::<Option<String>>("write_path")?.as_deref().map(WritePath::parse).transpose()?,
+        write_path: call.get::<Option<String>>("write_path")?.as_deref().map(PathKind::parse).transpose()?,
         retention: call.get("retention")?,
         wal_retention: call.get("wal_retention")?,
         tuning: Tuning {
@@ -91,14 +92,14 @@ fn open(database: &Database, call: &Call) -> Result<Output> {
         },
     };
     let (open, created) = database.open(&call.get::<String>("name")?, options)?;
-    let lake = &open.store.lake;
+    let lake = open.store.lake();
     let namespace = matches!(lake.catalog, Catalog::Postgres(_)).then_some(&lake.metadata_schema);
     Ok(Output::row(row![
         &lake.name,
         lake.catalog.kind(),
         namespace,
         &lake.data_path,
-        open.store.write_path.name(),
+        open.store.write_path().kind().name(),
         created
     ]))
 }
@@ -111,13 +112,13 @@ fn close(database: &Database, call: &Call) -> Result<Output> {
 
 fn flush(database: &Database, call: &Call) -> Result<Output> {
     let lake = named_lake(database, call)?;
-    let flushed = lake.with(|_, connection| lake.flush(connection, flush::Scope::All))?;
-    let lsn = lake.store.has_wal().then_some(flushed.lsn);
+    let flushed = lake.with(|_, connection| lake.flush(connection, Scope::All))?;
+    let lsn = lake.store.write_path().show(flushed.lsn);
     Ok(Output::row(row![lsn, flushed.row_count, flushed.snapshot_id]))
 }
 
 fn pause(database: &Database, call: &Call) -> Result<Output> {
     let (duration, now) = (cast_argument(database, call, "duration", &Type::Interval)?, now_micros());
-    on_lake(database, call, |store, _| flush::pause(store, duration))?;
+    on_lake(database, call, |store, _| store.node().pause(duration))?;
     Ok(Output::row(row![now + micros(duration)]))
 }

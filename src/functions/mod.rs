@@ -12,9 +12,9 @@ mod verify;
 mod versions;
 mod writes;
 
+use crate::coerce::Caster;
 use crate::data::{Column, FromValue, Type};
 use crate::error::{Context, Result};
-use crate::fit::Caster;
 use crate::host::{Call, Connection, Host, TableFunction};
 use crate::runtime::{Database, OpenLake};
 use crate::store::Store;
@@ -65,6 +65,6 @@ fn on_lake<T>(database: &Database, call: &Call, work: impl FnOnce(&Store, &Conne
 fn cast_argument<T: FromValue>(database: &Database, call: &Call, name: &str, ty: &Type) -> Result<T> {
     let (connection, given) = (database.pool.get()?, call.column(name)?.unwrap_or_else(|| Column::nulls(ty, 1)));
     let caster = Caster { time_zone: call.time_zone.as_deref(), ..Caster::new(&connection) };
-    let cast = caster.cast(&given, ty).map_err(|misfit| misfit.cause);
+    let cast = caster.cast(&given, ty).map_err(|bad| bad.cause);
     cast.and_then(|column| T::from_value(column.value(0)?)).context(|| format!("argument {name}"))
 }

@@ -2,9 +2,9 @@
 
 use super::Function;
 use crate::data::Type;
+use crate::ducklake::Catalog;
 use crate::error::{Context, Result};
 use crate::host::{Call, Output, Parameter};
-use crate::lake::Catalog;
 use crate::maintain::namespaces;
 use crate::runtime::Database;
 

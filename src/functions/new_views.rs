@@ -65,7 +65,7 @@ fn missed_view(database: &Database, call: &ScalarCall) -> Result<Value> {
     let is_qualified = has_name(&statement, &bare(&format!(".{name}")));
     let mut missed = Vec::new();
     for view in new_views(database, &name) {
-        let live = database_name(&view.lake.store.lake.name);
+        let live = database_name(&view.lake.store.lake().name);
         // A transaction that did not look among the live views before they were made sees them.
         let is_unseen = call.caller_sees(&live, &view.schema, &view.name)? == Some(false);
         let follows = |parent: &str| has_name(&statement, &bare(&format!("{parent}.{name}")));

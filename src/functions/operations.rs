@@ -2,9 +2,11 @@
 
 use super::{Function, cast_argument, named_lake, on_lake};
 use crate::data::{Type, row};
+use crate::ducklake::{Expiry, Lake, Moment};
 use crate::error::{Context, Result, bail};
-use crate::host::{Call, Connection, Output, Parameter};
-use crate::lake::{ChangeFeed, Expiry, Lake, Moment};
+use crate::feed::ChangeFeed;
+use crate::host::{Bound, Call, Connection, Output, Parameter};
+use crate::ids::SnapshotId;
 use crate::runtime::Database;
 use crate::store::Store;
 use crate::{maintain, sql};
@@ -68,7 +70,7 @@ pub fn functions() -> Vec<Function> {
             .argument("lo", Parameter::Any)
             .argument("hi", Parameter::Any)
             .option("schema", Type::Varchar)
-            .binds(|database, call| with_feed(database, call, |feed, connection| feed.describe(connection))),
+            .binds(bind_table_changes),
         Function::new("lakefront_snapshot_bounds", snapshot_bounds)
             .about("The snapshots above a watermark, and whether some of their changes have expired.")
             .example("FROM lakefront_snapshot_bounds('lake', after => 3)")
@@ -100,7 +102,7 @@ fn on_any_lake<T>(
 ) -> Result<T> {
     let name: String = call.get("lake")?;
     if let Some(open) = database.find(&name) {
-        return open.with(|store, connection| work(connection, &store.lake, Some(store)));
+        return open.with(|store, connection| work(connection, store.lake(), Some(store)));
     }
     let connection = database.pool.get()?;
     work(&connection, &Lake::find(&connection, &name)?, None).context(|| format!("lake '{name}'"))
@@ -116,7 +118,8 @@ fn flush_inlined_data(database: &Database, call: &Call) -> Result<Output> {
 
 fn list_files(database: &Database, call: &Call) -> Result<Output> {
     let table = table_name(call.get("table")?, call.get("schema")?)?;
-    let moment = match (call.get::<Option<i64>>("snapshot_version")?, call.get::<Option<i64>>("snapshot_time")?) {
+    let moment = match (call.get::<Option<SnapshotId>>("snapshot_version")?, call.get::<Option<i64>>("snapshot_time")?)
+    {
         (Some(_), Some(_)) => bail!(Invalid, "give snapshot_version or snapshot_time, not both"),
         (id, time) => id.map(Moment::Id).or(time.map(Moment::Time)),
     };
@@ -175,9 +178,17 @@ fn with_feed<T>(
 ) -> Result<T> {
     let (lo, hi) = (moment(database, call, "lo")?, moment(database, call, "hi")?);
     let table = table_name(call.get("table")?, call.get("schema")?)?;
-    on_any_lake(database, call, |connection, lake, _| {
-        work(ChangeFeed::between(connection, lake, &table, lo, hi)?, connection)
-    })
+    let (name, connection): (String, _) = (call.get("lake")?, database.pool.get()?);
+    let lake =
+        database.find(&name).map_or_else(|| Lake::find(&connection, &name), |open| Ok(open.store.lake().clone()))?;
+    let feed = ChangeFeed::between(&connection, &lake, &table, lo, hi);
+    feed.and_then(|feed| work(feed, &connection)).context(|| format!("lake '{}'", lake.name))
+}
+
+fn bind_table_changes(database: &Database, call: &Call) -> Result<Bound> {
+    // Like every call that names a table, it brings the live views up to date.
+    on_any_lake(database, call, |_, _, _| Ok(()))?;
+    with_feed(database, call, |feed, connection| feed.describe(connection))
 }
 
 fn table_changes(database: &Database, call: &Call) -> Result<Output> {
@@ -185,11 +196,13 @@ fn table_changes(database: &Database, call: &Call) -> Result<Output> {
 }
 
 fn snapshot_bounds(database: &Database, call: &Call) -> Result<Output> {
-    let after: Option<i64> = call.get("after")?;
+    let after: Option<SnapshotId> = call.get("after")?;
     on_any_lake(database, call, |connection, lake, _| {
-        let bounds = lake.bounds(connection, after)?;
-        let was_repaired = after.map_or(Ok(false), |after| lake.was_repaired(connection, None, after))?;
+        let Some(after) = after else {
+            return lake.snapshot_range(connection).map(|(lo, hi)| Output::row(row![lo, hi, false]));
+        };
+        let bounds = lake.bounds(connection, after, None)?;
         let (lo, hi) = bounds.range.unzip();
-        Ok(Output::row(row![lo, hi, bounds.expired || was_repaired]))
+        Ok(Output::row(row![lo, hi, bounds.expired]))
     })
 }

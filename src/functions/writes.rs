@@ -2,9 +2,10 @@
 
 use super::{Function, named_lake, on_lake};
 use crate::data::{Column, Op, Type, Value, row};
+use crate::dead_letters;
 use crate::error::Result;
-use crate::flush::dead_letters;
 use crate::host::{Call, Handler, Output, Parameter, ScalarCall, ScalarFunction};
+use crate::ids::Lsn;
 use crate::runtime::Database;
 use crate::write::{self, Step, Verb, Write};
 
@@ -163,13 +164,16 @@ fn reset_producer(database: &Database, call: &Call) -> Result<Output> {
 
 fn list_dead_letters(database: &Database, call: &Call) -> Result<Output> {
     let lake = named_lake(database, call)?;
-    Ok(Output::Batches(Box::new(lake.with(|store, _| dead_letters::list(store, &database.pool, &lake.doomed))?)))
+    Ok(Output::Batches(Box::new(
+        lake.with(|store, _| dead_letters::list(store, &database.pool, &lake.pending_letters))?,
+    )))
 }
 
 fn purge_dead_letters(database: &Database, call: &Call) -> Result<Output> {
     // `max(lsn)` of no dead letters is NULL, and must not purge those that have come since.
-    let up_to = if call.column("up_to")?.is_some() { call.get_or("up_to", 0)? } else { i64::MAX };
+    let up_to: i64 = if call.column("up_to")?.is_some() { call.get_or("up_to", 0)? } else { i64::MAX };
+    let up_to = Lsn(up_to.max(0) as u64);
     let lake = named_lake(database, call)?;
-    let count = lake.with(|store, connection| dead_letters::purge(store, connection, &lake.doomed, up_to))?;
+    let count = lake.with(|store, connection| dead_letters::purge(store, connection, &lake.pending_letters, up_to))?;
     Ok(Output::row(row![count]))
 }

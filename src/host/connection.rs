@@ -8,10 +8,11 @@ use super::logical_type::LogicalType;
 use super::settings::Pinned;
 use super::stage::Staged;
 use super::vector_read::read_vector;
-use crate::data::{Batch, Column, FromValue, Row, Value};
+use crate::data::{Batch, Column, FromValue, Row};
 use crate::error::{Context, Error, Kind, Result, bail};
-use crate::sql;
+use crate::symptom::Symptom;
 use crate::time::retry_on;
+use crate::{sql, symptom};
 use libduckdb_sys as ffi;
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -68,7 +69,7 @@ impl Connection {
 
     /// The first value of a result, or NULL if it has no rows.
     pub fn value<T: FromValue>(&self, sql: &str) -> Result<T> {
-        self.rows(sql)?.first().map_or_else(|| T::from_value(Value::Null), |row| row.get(0))
+        Row::first_value(&self.rows(sql)?)
     }
 
     /// Runs a statement that comes again and again. It is prepared once.
@@ -88,7 +89,7 @@ impl Connection {
     /// Commits if `work` succeeds, and rolls back otherwise.
     pub fn transaction<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.execute("BEGIN")?;
-        let outcome = super::guard(work).and_then(|value| self.execute("COMMIT").map(|()| value));
+        let outcome = crate::error::guard(work).and_then(|value| self.execute("COMMIT").map(|()| value));
         if outcome.is_err() {
             self.roll_back();
         }
@@ -98,14 +99,14 @@ impl Connection {
     /// Ends the open transaction, if there is one.
     pub fn roll_back(&self) {
         // After a fatal error DuckLake cannot roll back. It would try again on disconnecting, and abort the process.
-        if self.execute("ROLLBACK").is_err_and(|cause| cause.message.contains("has been invalidated")) {
+        if self.execute("ROLLBACK").is_err_and(|cause| Symptom::Invalidated.is_in(&cause)) {
             self.handle.leak();
         }
     }
 
     /// Runs an `ATTACH`. A file that was just detached stays taken until every query that has seen it has ended.
     pub fn attach(&self, statement: &str) -> Result<()> {
-        retry_on("Unique file handle conflict", DETACH_WAIT, || self.execute(statement))
+        retry_on(Symptom::FileIsAttached, DETACH_WAIT, || self.execute(statement))
     }
 
     /// Does nothing if no database has that name.
@@ -244,10 +245,15 @@ pub(super) fn read_chunk(chunk: &Chunk) -> Result<Vec<Column>> {
     }
 }
 
-/// Drops the excerpt of our SQL that DuckDB adds: it means nothing to the user, and may hold part of a secret.
 fn duckdb_error(kind: Kind, message: &str) -> Error {
     let message = from_json(message).unwrap_or_else(|| message.to_owned());
-    Error { kind, message: message.split("\n\nLINE ").next().unwrap_or_default().trim().to_owned() }
+    let cause = Error { kind, message: symptom::without_sql(&message).to_owned() };
+    // DuckDB passes a catalog's conflicts on as errors of any type.
+    if kind == Kind::Unavailable && Symptom::Conflict.is_in(&cause) {
+        Error { kind: Kind::Conflict, ..cause }
+    } else {
+        cause
+    }
 }
 
 /// The usual text of an error that was given under `errors_as_json`.

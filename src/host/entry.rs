@@ -6,8 +6,9 @@
 use super::handle::{Owned, borrowed_text, c_message};
 use super::logical_type::LogicalType;
 use super::stage::Stage;
-use super::{Connection, Pool, ScalarFunction, Shared, TableFunction};
-use super::{fork, guard, replacement, scalar_function, table_function};
+use super::{
+    Connection, Pool, ScalarFunction, Shared, TableFunction, fork, guard, replacement, scalar_function, table_function,
+};
 use crate::data::Type;
 use crate::error::{Result, bail, error};
 use duckdb::ffi;
@@ -72,16 +73,35 @@ impl Connection {
     }
 }
 
+/// Exports the function that DuckDB calls on `LOAD`, which sets the host up and hands it to `$start`.
+macro_rules! entry_point {
+    ($start:path) => {
+        #[allow(unsafe_code)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn lakefront_init_c_api(
+            info: libduckdb_sys::duckdb_extension_info,
+            access: *const libduckdb_sys::duckdb_extension_access,
+        ) -> bool {
+            // SAFETY: only DuckDB calls this.
+            unsafe { $crate::host::enter(info, access, $start) }
+        }
+    };
+}
+
+pub(crate) use entry_point;
+
+type Start = fn(&Host) -> Result<()>;
+
 /// # Safety
-/// For DuckDB to call, on `LOAD`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn lakefront_init_c_api(
+/// The arguments must be those that DuckDB has passed on `LOAD`.
+pub unsafe fn enter(
     info: ffi::duckdb_extension_info,
     access: *const ffi::duckdb_extension_access,
+    start: Start,
 ) -> bool {
     // SAFETY: DuckDB keeps `info` and `access` alive during the call.
     unsafe {
-        guard(|| load(info, &*access)).unwrap_or_else(|error| {
+        guard(|| load(info, &*access, start)).unwrap_or_else(|error| {
             if let Some(set_error) = (*access).set_error {
                 set_error(info, c_message(&error).as_ptr());
             }
@@ -91,7 +111,7 @@ pub unsafe extern "C" fn lakefront_init_c_api(
 }
 
 /// Returns false if DuckDB refused something, and so has an error of its own.
-unsafe fn load(info: ffi::duckdb_extension_info, access: &ffi::duckdb_extension_access) -> Result<bool> {
+unsafe fn load(info: ffi::duckdb_extension_info, access: &ffi::duckdb_extension_access, start: Start) -> Result<bool> {
     let (Some(get_api), Some(get_database)) = (access.get_api, access.get_database) else {
         bail!(Internal, "this DuckDB offers no C API");
     };
@@ -116,7 +136,7 @@ unsafe fn load(info: ffi::duckdb_extension_info, access: &ffi::duckdb_extension_
         table_function::register(&connections[0], shared.stage.clone(), Stage::function())?;
         Host { pool: Pool::new(shared, connections)?, database: *database }
     };
-    crate::load(&host).inspect_err(|_| host.pool.close(std::time::Duration::ZERO))?;
+    start(&host).inspect_err(|_| host.pool.close(std::time::Duration::ZERO))?;
     Ok(true)
 }
 

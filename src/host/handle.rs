@@ -12,8 +12,29 @@ pub struct Owned<T: Copy> {
     is_leaked: AtomicBool,
 }
 
-// SAFETY: DuckDB's objects are not tied to the thread that made them.
-unsafe impl<T: Copy> Send for Owned<T> {}
+/// The kinds of object that lakefront hands from thread to thread.
+///
+/// # Safety
+/// The object must be usable, and destructible, on any thread, by one thread at a time.
+pub unsafe trait Movable: Copy {}
+
+// SAFETY: DuckDB guards a connection by a lock of its own, and keeps no state of it in a thread.
+unsafe impl Movable for ffi::duckdb_connection {}
+// SAFETY: it is a counted reference to its connection's context.
+unsafe impl Movable for ffi::duckdb_prepared_statement {}
+// SAFETY: it owns its rows or, while it streams them, a counted reference to its connection's context.
+unsafe impl Movable for ffi::duckdb_result {}
+// SAFETY: it is a reference to a context, which any of DuckDB's threads may be working for.
+unsafe impl Movable for ffi::duckdb_client_context {}
+// SAFETY: it is plain data, with atomic counts for the parts that it shares.
+unsafe impl Movable for ffi::duckdb_data_chunk {}
+// SAFETY: as for a chunk.
+unsafe impl Movable for ffi::duckdb_logical_type {}
+// SAFETY: as for a chunk.
+unsafe impl Movable for ffi::duckdb_expression {}
+
+// SAFETY: the contract of `Movable`, and an `Owned` is the object's only owner.
+unsafe impl<T: Movable> Send for Owned<T> {}
 
 impl<T: Copy> Owned<T> {
     /// # Safety
@@ -91,7 +112,7 @@ pub fn boxed<T: Send + Sync>(value: T) -> *mut c_void {
 /// `value` must come from [`boxed`] with the same `T`.
 pub unsafe extern "C" fn drop_boxed<T>(value: *mut c_void) {
     // A destructor has nobody to report to.
-    let _ = super::guard(|| {
+    let _ = crate::error::guard(|| {
         // SAFETY: the contract above.
         let boxed = unsafe { Box::from_raw(value.cast::<Boxed<T>>()) };
         // A forked child would end its parent's transaction, over the socket that they share.

@@ -30,15 +30,17 @@ mod time_zone;
 mod vector_read;
 mod vector_write;
 
+use crate::error::guard;
 pub use call::{Bound, Call, Handler, Output, Parameter, TableFunction};
 pub use connection::Connection;
-pub use entry::Host;
+pub(crate) use entry::entry_point;
+pub use entry::{Host, enter};
 pub use fork::{InUse, Section};
-pub use pool::{Lease, Pool};
+pub use pool::{Pool, PooledConnection};
 pub use posix_locks::{keep_duckdb_lock, keep_sqlite_locks};
 #[cfg(feature = "failpoints")]
 pub use process::raise;
-pub use process::{Signal, at_exit, guard, spawn};
+pub use process::{Signal, at_exit, spawn};
 pub use python::at_python_exit;
 pub use scalar_function::{ScalarCall, ScalarFunction};
 pub use settings::{Required, Requirement};

@@ -31,15 +31,15 @@ struct State {
     idle: Vec<Connection>,
     /// What `Pool::plain` belongs to.
     plain: Option<Connection>,
-    /// The addresses of the leased connections.
+    /// The addresses of the connections that are in use.
     busy: Vec<usize>,
     closed: bool,
-    /// Whether `close` has stopped waiting for leases.
+    /// Whether `close` has stopped waiting for them.
     emptied: bool,
 }
 
 /// A connection, until it is dropped. Code that holds one passes it down instead of taking a second.
-pub struct Lease {
+pub struct PooledConnection {
     connection: ManuallyDrop<Connection>,
     pool: Arc<Pool>,
     _in_use: InUse,
@@ -60,7 +60,7 @@ impl Pool {
     }
 
     /// Fails while the user's settings would make a query go wrong.
-    pub fn get(self: &Arc<Self>) -> Result<Lease> {
+    pub fn get(self: &Arc<Self>) -> Result<PooledConnection> {
         let connection = self.get_unchecked()?;
         connection.pin_settings(false)?;
         connection.check_pins()?;
@@ -69,7 +69,7 @@ impl Pool {
     }
 
     /// For what must work under any settings, as closing does.
-    pub fn get_unchecked(self: &Arc<Self>) -> Result<Lease> {
+    pub fn get_unchecked(self: &Arc<Self>) -> Result<PooledConnection> {
         let deadline = Instant::now() + WAIT_LIMIT;
         let mut state = self.state.lock();
         loop {
@@ -82,7 +82,7 @@ impl Pool {
             }
             if let Some(connection) = state.idle.pop() {
                 state.busy.push(connection.raw() as usize);
-                return Ok(Lease {
+                return Ok(PooledConnection {
                     connection: ManuallyDrop::new(connection),
                     pool: self.clone(),
                     _in_use: self.begin_use(),
@@ -98,7 +98,7 @@ impl Pool {
 
     /// A connection that a result will hold while the user reads it. The user may be who holds the others, so this
     /// fails instead of waiting.
-    pub fn get_for_stream(self: &Arc<Self>) -> Result<Lease> {
+    pub fn get_for_stream(self: &Arc<Self>) -> Result<PooledConnection> {
         if self.state.lock().busy.len() + RESERVED >= Self::SIZE {
             bail!(Unavailable, "too many lakefront results are open at once: read some to their end, or close them");
         }
@@ -131,7 +131,7 @@ impl Pool {
         self.state.lock().closed = true;
     }
 
-    /// Disconnects, which lets the host database close. A lease that outlasts `limit` disconnects when it ends.
+    /// Disconnects, which lets the host database close. One that is in use past `limit` disconnects when it comes back.
     pub fn close(&self, limit: Duration) {
         let mut state = self.state.lock();
         state.closed = true;
@@ -167,7 +167,7 @@ impl Connection {
     }
 }
 
-impl Deref for Lease {
+impl Deref for PooledConnection {
     type Target = Connection;
 
     fn deref(&self) -> &Connection {
@@ -175,7 +175,7 @@ impl Deref for Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for PooledConnection {
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
         let connection = unsafe { ManuallyDrop::take(&mut self.connection) };

@@ -1,18 +1,10 @@
 //! Living in someone else's process: panics, threads and exit.
 
-use crate::error::{Result, error};
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use crate::error::{Result, guard};
+
 use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
-
-/// Turns a panic into an error.
-pub fn guard<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(error!(Internal, "lakefront has a bug, please report it: {}", text.unwrap_or("a panic")))
-    })
-}
 
 /// Queries need as deep a stack as the main thread has, which is 8 MiB. With no more than that, a thread in a forked child
 /// would get the stack, and so the id, of one of the parent's, which DuckDB still joins as an inherited database closes.

@@ -12,7 +12,7 @@ pub fn at_python_exit(hook: fn()) {
     extern "C" fn run_hook() {
         // The program may have called lakefront on other threads only.
         super::process::lead_exit();
-        let _ = super::guard(|| Ok(HOOK.get().map(|hook| hook())));
+        let _ = crate::error::guard(|| Ok(HOOK.get().map(|hook| hook())));
     }
     if HOOK.set(hook).is_ok() {
         let address = run_hook as extern "C" fn() as usize;

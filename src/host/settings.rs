@@ -97,7 +97,7 @@ impl Connection {
     pub fn try_setting<T>(&self, name: &str, value: &str, work: impl FnOnce(bool) -> Result<T>) -> Result<T> {
         let old = self.setting(&super::handle::c_string(name)?);
         let is_set = self.try_set(name, value)?;
-        let outcome = super::guard(|| work(is_set));
+        let outcome = crate::error::guard(|| work(is_set));
         if is_set {
             // This fails only if the lock came meanwhile or the database runs nothing, and must not hide the outcome.
             let _ = match old.filter(|_| PINS.iter().any(|pin| pin.name.to_bytes() == name.as_bytes())) {

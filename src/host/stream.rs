@@ -3,7 +3,7 @@
 use super::connection::{QueryResult, read_chunk};
 use super::handle::{Owned, borrowed_text};
 use super::logical_type::LogicalType;
-use super::{Bound, Connection, Lease};
+use super::{Bound, Connection, PooledConnection};
 use crate::data::{Batch, Type};
 use crate::error::Result;
 use libduckdb_sys as ffi;
@@ -14,14 +14,14 @@ pub struct Stream {
     pub(super) types: Vec<Type>,
     names: Vec<String>,
     _statement: Owned<ffi::duckdb_prepared_statement>,
-    connection: Lease,
+    connection: PooledConnection,
 }
 
-impl Lease {
-    /// As [`Lease::stream`], in a transaction in which `check` runs first.
+impl PooledConnection {
+    /// As [`PooledConnection::stream`], in a transaction in which `check` runs first.
     pub fn stream_after(self, check: impl FnOnce(&Connection) -> Result<()>, sql: &str) -> Result<Stream> {
         self.execute("BEGIN")?;
-        super::guard(|| check(&self)).inspect_err(|_| self.roll_back())?;
+        crate::error::guard(|| check(&self)).inspect_err(|_| self.roll_back())?;
         self.stream(sql)
     }
 

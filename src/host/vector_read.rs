@@ -122,18 +122,23 @@ impl Source<'_> {
         unsafe { LogicalType::own(ffi::duckdb_vector_get_column_type(self.vector)) }
     }
 
-    /// The rows of a vector whose values are `width` bytes each. NULL rows are zeroed: DuckDB leaves old memory in
-    /// them, which must not reach the WAL.
+    /// The rows of a vector whose values are `width` bytes each. NULL rows are zeros, and are not read: DuckDB may
+    /// never have initialised them.
     fn copy(&self, width: usize) -> Buffer {
-        let mut bytes = MutableBuffer::new(self.len() * width);
-        for range in self.ranges {
-            // SAFETY: the rows are in the vector.
-            bytes.extend_from_slice(unsafe {
-                std::slice::from_raw_parts(self.data::<u8>().add(range.start * width), range.len() * width)
-            });
+        let (mut bytes, nulls) = (MutableBuffer::new(self.len() * width), self.nulls());
+        // SAFETY: the rows are in the vector, and none is NULL, so each holds a value.
+        let values = |rows: Range<usize>| unsafe {
+            std::slice::from_raw_parts(self.data::<u8>().add(rows.start * width), rows.len() * width)
+        };
+        if nulls.is_none() {
+            self.ranges.iter().for_each(|range| bytes.extend_from_slice(values(range.clone())));
+            return bytes.into();
         }
-        if let Some(nulls) = self.nulls() {
-            (!nulls.inner()).set_indices().for_each(|row| bytes[row * width..][..width].fill(0));
+        for row in self.rows(nulls.as_ref()) {
+            match row {
+                Some(row) => bytes.extend_from_slice(values(row..row + 1)),
+                None => bytes.extend_zeros(width),
+            }
         }
         bytes.into()
     }

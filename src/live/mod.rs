@@ -10,9 +10,10 @@ pub use views::database_name;
 use crate::data::Table;
 use crate::error::{Context, Kind, Result, bail};
 use crate::host::Connection;
+use crate::ids::{Lsn, TableId};
 use crate::pending::Net;
 use crate::store::{Position, Store};
-use crate::wal::Log;
+use lakefront_core::log::Gaps;
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -28,7 +29,7 @@ pub struct Live {
     pins: Mutex<Pins>,
     tail: Mutex<Tail>,
     /// By table id, for the tables that the shared tail cannot serve.
-    own_tails: Mutex<HashMap<i64, Tail>>,
+    own_tails: Mutex<HashMap<TableId, Tail>>,
 }
 
 /// A user's transaction.
@@ -41,10 +42,10 @@ pub struct Reader {
 /// One prefix of the log: all that a transaction's live views show.
 pub struct Pin {
     pub position: Position,
-    pub end: u64,
+    pub end: Lsn,
     made: Instant,
     /// By table id.
-    nets: Mutex<HashMap<i64, Option<Arc<Net>>>>,
+    nets: Mutex<HashMap<TableId, Option<Arc<Net>>>>,
 }
 
 #[derive(Default)]
@@ -56,9 +57,8 @@ struct Pins {
 }
 
 impl Pin {
-    /// `find_end` is one of the log's ways to find its end.
-    pub fn now(store: &Store, connection: &Connection, find_end: fn(&Log) -> Result<u64>) -> Result<Self> {
-        let (end, position) = store.end_and_position(connection, find_end)?;
+    pub fn now(store: &Store, connection: &Connection, gaps: Gaps) -> Result<Self> {
+        let (end, position) = store.session(connection).end_and_position(gaps)?;
         Ok(Self { end, position, made: Instant::now(), nets: Mutex::default() })
     }
 }
@@ -78,7 +78,7 @@ impl Live {
             }
             _ => drop(pins),
         }
-        let pin = Arc::new(Pin::now(store, connection, Log::end)?);
+        let pin = Arc::new(Pin::now(store, connection, Gaps::Force)?);
         let mut pins = self.pins.lock();
         pins.held.insert(reader.connection, (reader.transaction, pin.clone()));
         if pins.held.len() > MAX_PINS {
@@ -124,9 +124,9 @@ impl Live {
     }
 
     /// Frees what the lake holds by now, and what only a pin keeps in memory. An old transaction fetches it again.
-    pub fn evict(&self, store: &Store, flushed: u64) {
+    pub fn evict(&self, store: &Store, flushed: Lsn) {
         if let Some(mut tails) = self.own_tails.try_lock().filter(|tails| !tails.is_empty()) {
-            let held = store.known_watermark().held;
+            let held = store.node().known_watermark().held;
             tails.retain(|id, _| held.contains_key(id));
         }
         self.tail.try_lock().into_iter().for_each(|mut tail| tail.evict(flushed));

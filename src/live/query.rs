@@ -4,11 +4,13 @@ use super::{Live, Reader};
 use crate::data::Batch;
 use crate::error::{Result, bail, error};
 use crate::host::Connection;
+use crate::ids::TableId;
 use crate::pending::Net;
 use crate::sql;
 use crate::store::Store;
 
-/// A pin this young is the statement's own: a delete and a rewrite take longer.
+/// DuckLake's rewrite makes older snapshots read wrongly. None can have committed within this time of a pin, so the check
+/// for one is skipped.
 const FRESH: std::time::Duration = std::time::Duration::from_millis(10);
 
 /// A part of a table's pending rows, as `__lakefront_pending` gives it.
@@ -52,7 +54,7 @@ impl Live {
             error!(Invalid, "the table {schema}.{name} does not exist at the snapshot that this transaction reads")
         })?;
         if pin.made.elapsed() > FRESH
-            && store.lake.has_narrowed(
+            && store.lake().has_narrowed(
                 connection,
                 table.id,
                 pin.position.snapshot.id,
@@ -63,11 +65,11 @@ impl Live {
         }
         let net = self.net(store, connection, &pin, table)?;
         let pending = |part: Part| {
-            let (lake, Reader { connection, transaction }) = (sql::literal(&store.lake.name), reader);
+            let (lake, Reader { connection, transaction }) = (sql::literal(&store.lake().name), reader);
             format!("__lakefront_pending({lake}, {connection}, {transaction}, {}, {})", table.id, part as u8)
         };
         let doubts = store.doubts(connection, &pin.position, table)?;
-        Ok(overlay(&doubts.source(table, &store.twin.name, pin.position.snapshot.id), net.as_deref(), pending))
+        Ok(overlay(&doubts.source(table, store.attachment(), pin.position.snapshot.id), net.as_deref(), pending))
     }
 
     pub fn pending(
@@ -75,7 +77,7 @@ impl Live {
         store: &Store,
         connection: &Connection,
         reader: Reader,
-        table_id: i64,
+        table_id: TableId,
         part: Part,
     ) -> Result<Batch> {
         let pin = self.pin(store, connection, reader)?;
@@ -86,11 +88,11 @@ impl Live {
     pub fn position_sql(&self, store: &Store, connection: &Connection, reader: Reader) -> Result<String> {
         let pin = self.pin(store, connection, reader)?;
         let (schema, snapshot) = (&pin.position.schema, pin.position.snapshot.id);
-        let lsn = if store.has_wal() { pin.end.to_string() } else { "NULL".into() };
+        let lsn = store.write_path().show(pin.end).map_or("NULL".into(), |lsn| lsn.to_string());
         // DuckDB binds a prepared statement anew each time only if it names a table of the lake.
-        let any_table = schema.books.first().or(schema.tables.values().next());
+        let any_table = schema.system_tables.first().or(schema.tables.values().next());
         let rebind = any_table.map(|table| {
-            format!("WHERE NOT EXISTS (FROM {} WHERE false)", table.at_snapshot(&store.twin.name, snapshot))
+            format!("WHERE NOT EXISTS (FROM {} WHERE false)", table.at_snapshot(store.attachment(), snapshot))
         });
         Ok(format!("SELECT {lsn}::BIGINT AS lsn, {snapshot}::BIGINT AS snapshot_id {}", rebind.unwrap_or_default()))
     }

@@ -4,9 +4,10 @@ use super::Pin;
 use crate::data::{Changes, Table};
 use crate::error::Result;
 use crate::host::Connection;
+use crate::ids::{History, Lsn, TableId};
 use crate::pending::{Net, Resolved, fold, resolve};
 use crate::store::Store;
-use crate::wal::{History, PAGE_BYTES};
+use lakefront_core::log::PAGE_BYTES;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -14,18 +15,18 @@ use std::sync::Arc;
 #[derive(Default)]
 pub struct Tail {
     /// If it is for one table, it passes over the entries that do not touch it.
-    table_id: Option<i64>,
+    table_id: Option<TableId>,
     /// Of the schema.
     date: (History, i64),
-    floor: u64,
-    end: u64,
+    floor: Lsn,
+    end: Lsn,
     resolved: Resolved,
     /// By table id, the last fold, and the first and last LSN in it.
-    folds: HashMap<i64, ((u64, u64), Arc<Net>)>,
+    folds: HashMap<TableId, ((Lsn, Lsn), Arc<Net>)>,
 }
 
 impl Tail {
-    pub fn of_table(table_id: i64) -> Self {
+    pub fn of_table(table_id: TableId) -> Self {
         Self { table_id: Some(table_id), ..Self::default() }
     }
 
@@ -51,8 +52,8 @@ impl Tail {
     fn fold(&mut self, store: &Store, connection: &Connection, pin: &Pin, table: &Table) -> Result<Option<Arc<Net>>> {
         let (schema, watermark) = (&pin.position.schema, pin.position.watermark.of(table.id));
         while self.end < pin.end {
-            let mut entries = store.log.read(self.end, pin.end, PAGE_BYTES)?;
-            store.log.check_history(pin.position.history)?;
+            let mut entries = store.log().read(self.end, pin.end, PAGE_BYTES)?;
+            store.log().check_history(pin.position.history)?;
             let last = entries.last().map_or(pin.end, |entry| entry.lsn);
             entries.retain(|entry| self.table_id.is_none_or(|own| entry.table_ids().any(|id| id == own)));
             let mut page = Resolved::default();
@@ -65,7 +66,7 @@ impl Tail {
         let parts = self.resolved.tables.get(&table.id).into_iter().flatten();
         let parts: Vec<_> = parts.map(|part| part.between(watermark, pin.end)).filter(|part| part.len() > 0).collect();
         let (Some(first), Some(last)) = (parts.first(), parts.last()) else { return Ok(None) };
-        let span = (first.lsns.value(0), last.lsns.value(last.len() - 1));
+        let span = (first.lsn(0), last.lsn(last.len() - 1));
         if let Some((_, net)) = self.folds.get(&table.id).filter(|(folded, _)| *folded == span) {
             return Ok(Some(net.clone()));
         }
@@ -74,11 +75,11 @@ impl Tail {
         Ok(Some(net))
     }
 
-    pub fn evict(&mut self, flushed: u64) {
+    pub fn evict(&mut self, flushed: Lsn) {
         if flushed > self.floor {
             (self.floor, self.end) = (flushed, self.end.max(flushed));
             self.resolved.tables.retain(|_, parts| {
-                parts.retain(|part| part.lsns.value(part.len() - 1) > flushed);
+                parts.retain(|part| part.lsn(part.len() - 1) > flushed);
                 !parts.is_empty()
             });
             self.folds.retain(|_, ((first, _), _)| *first > flushed);

@@ -2,11 +2,12 @@
 
 use super::Reader;
 use crate::data::Table;
+use crate::ducklake::{Schema, is_name_taken};
 use crate::error::{Context, Error, Kind, Result};
 use crate::host::Connection;
-use crate::lake::{Schema, books, is_name_taken};
-use crate::sql;
+use crate::ids::TableId;
 use crate::store::DatedSchema;
+use crate::{sql, system_tables};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -26,7 +27,7 @@ pub struct Views {
     /// What the views were made from.
     shown: Mutex<Option<DatedSchema>>,
     /// By table id, why DuckDB would not make a view.
-    refused: Mutex<BTreeMap<i64, Error>>,
+    refused: Mutex<BTreeMap<TableId, Error>>,
     changed_at: Mutex<Instant>,
     /// The connection that is making views, and from what.
     creating: Mutex<Option<(u64, Arc<Schema>)>>,
@@ -103,8 +104,10 @@ impl Views {
             statements.push((Some(table), create(&table.schema, &table.name, call)));
         }
         if shown.is_none() {
-            statements
-                .push((None, create(books::SCHEMA, "position", format!("__lakefront_position({lake}, {READER})"))));
+            statements.push((
+                None,
+                create(system_tables::SCHEMA, "position", format!("__lakefront_position({lake}, {READER})")),
+            ));
         }
         if !statements.is_empty() {
             *self.creating.lock() = Some((connection.value("SELECT current_connection_id()")?, schema.clone()));
@@ -133,7 +136,7 @@ impl Views {
 fn run(
     connection: &Connection,
     mut statements: Vec<(Option<&Arc<Table>>, String)>,
-    refused: &mut BTreeMap<i64, Error>,
+    refused: &mut BTreeMap<TableId, Error>,
 ) -> Result<()> {
     loop {
         let mut at = 0;

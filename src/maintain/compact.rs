@@ -1,13 +1,14 @@
 //! Merges small files, and rewrites those with many deleted rows, in commits of bounded size.
 
-use super::plan::{BATCH_BYTES, CROWD, MANY_DELETED, Policy, SMALL_BYTES, Zeal, is_dead};
+use super::plan::{BATCH_BYTES, CROWD, Effort, MANY_DELETED, Policy, SMALL_BYTES, is_dead};
 use super::{Done, Run, first_line};
 use crate::data::Table;
+use crate::ducklake::compaction::{self, Merge};
+use crate::ducklake::{DataFile, Lake, merge_mixes_folders, merge_renumbers};
 use crate::error::{Error, Kind, Result};
-use crate::lake::compaction::{self, Merge};
-use crate::lake::{DataFile, Lake, is_unknown};
+use crate::ids::TableId;
 use crate::store::{Commit, Position};
-use crate::wal::{Guard, Lock};
+use lakefront_core::ports::{Guard, Lock, Style};
 use std::cell::Cell;
 use std::ops::Range;
 use std::time::Duration;
@@ -22,7 +23,7 @@ type Round<'a> = fn(&Compaction<'a>, &mut Done) -> Result<bool>;
 
 struct Compaction<'a> {
     run: &'a Run<'a>,
-    table_id: i64,
+    table_id: TableId,
     policy: Policy,
     target_bytes: u64,
     /// Set once DuckLake's merge has failed on the table.
@@ -38,22 +39,22 @@ struct Survey {
 }
 
 pub(super) fn merge_step(run: &Run) -> Result<Done> {
-    let zeal = if run.options.is_thorough { Zeal::Thorough } else { Zeal::Tiered };
-    Ok(each_table(run, zeal, false, &[Compaction::merge])?.0)
+    let effort = if run.options.is_thorough { Effort::Thorough } else { Effort::Tiered };
+    Ok(each_table(run, effort, false, &[Compaction::merge])?.0)
 }
 
 pub(super) fn rewrite_step(run: &Run) -> Result<Done> {
-    Ok(each_table(run, Zeal::Tiered, true, &[Compaction::rewrite_wasteful])?.0)
+    Ok(each_table(run, Effort::Tiered, true, &[Compaction::rewrite_wasteful])?.0)
 }
 
 /// Compacts only what has begun to slow reads, and mends what a read or a write has found. Nobody sees its notes, so once
 /// every table has had its turn, it gives the first failure.
 pub fn compact_crowded(run: &Run) -> Result<()> {
-    each_table(run, Zeal::Crowded, true, &[Compaction::merge, Compaction::rewrite_wasteful])?.1.map_or(Ok(()), Err)
+    each_table(run, Effort::Crowded, true, &[Compaction::merge, Compaction::rewrite_wasteful])?.1.map_or(Ok(()), Err)
 }
 
 /// The size below which a table's files count as small, and the size that merges aim for.
-pub(super) fn sizes(lake: &Lake, connection: &crate::host::Connection, table_id: i64) -> Result<(u64, u64)> {
+pub(super) fn sizes(lake: &Lake, connection: &crate::host::Connection, table_id: TableId) -> Result<(u64, u64)> {
     let stored = lake.table_option(connection, table_id, "target_file_size")?.and_then(|bytes| bytes.parse().ok());
     let target = stored.unwrap_or(BATCH_BYTES).min(BATCH_BYTES);
     Ok((SMALL_BYTES.min(target / 2), target))
@@ -62,18 +63,23 @@ pub(super) fn sizes(lake: &Lake, connection: &crate::host::Connection, table_id:
 /// A round that fails keeps no other from its turn, and gets a note. Also returns the first such failure.
 ///
 /// With `mends`, it first sees to what stock's filters would get wrong in a table.
-fn each_table<'a>(run: &'a Run<'a>, zeal: Zeal, mends: bool, rounds: &[Round<'a>]) -> Result<(Done, Option<Error>)> {
+fn each_table<'a>(
+    run: &'a Run<'a>,
+    effort: Effort,
+    mends: bool,
+    rounds: &[Round<'a>],
+) -> Result<(Done, Option<Error>)> {
     let Run { store, connection, .. } = *run;
-    if !run.options.dry_run && !store.lake.unfinished_merges(connection)?.is_empty() {
-        let _lock = store.locks.wait_for(Lock::Commit)?;
-        store.lake.finish_merges(connection)?;
+    if !run.options.dry_run && !store.lake().unfinished_merges(connection)?.is_empty() {
+        let _lock = store.locks().wait_for(Lock::Commit)?;
+        store.lake().finish_merges(connection)?;
     }
-    let totals = store.lake.file_totals(connection, SMALL_BYTES)?;
-    let (files, deleted) = if zeal == Zeal::Crowded { (CROWD as u64, MANY_DELETED) } else { (2, 1) };
+    let totals = store.lake().file_totals(connection, SMALL_BYTES)?;
+    let (files, deleted) = if effort == Effort::Crowded { (CROWD as u64, MANY_DELETED) } else { (2, 1) };
     let (mut done, mut failure) = (Done::default(), None);
     for table in store.schema(connection)?.tables.values() {
         let mut wanted = Vec::new();
-        if mends && (zeal != Zeal::Crowded || store.lake.is_known_to_need_mending(table.id)) {
+        if mends && (effort != Effort::Crowded || store.lake().is_known_to_need_mending(table.id)) {
             let has_outdated = mend_statistics(run, table.id);
             wanted.extend(matches!(has_outdated, Ok(true)).then_some(Compaction::rewrite_outdated as Round));
             failure = failure.or(done.note_failure(table, has_outdated.map(drop))?);
@@ -84,13 +90,13 @@ fn each_table<'a>(run: &'a Run<'a>, zeal: Zeal, mends: bool, rounds: &[Round<'a>
         if wanted.is_empty() {
             continue;
         }
-        if !store.lake.may_compact(connection, table.id)? {
+        if !store.lake().may_compact(connection, table.id)? {
             done.notes.push(format!("{table} skipped: its option auto_compact is off"));
             continue;
         }
-        let (small_bytes, target_bytes) = sizes(&store.lake, connection, table.id)?;
+        let (small_bytes, target_bytes) = sizes(store.lake(), connection, table.id)?;
         for round in wanted {
-            let policy = Policy { zeal, small_bytes, batch_bytes: BATCH_BYTES };
+            let policy = Policy { effort, small_bytes, batch_bytes: BATCH_BYTES };
             let compaction =
                 Compaction { run, table_id: table.id, policy, target_bytes, merge_fails: Cell::new(false) };
             let outcome =
@@ -102,15 +108,15 @@ fn each_table<'a>(run: &'a Run<'a>, zeal: Zeal, mends: bool, rounds: &[Round<'a>
 }
 
 /// Returns whether the table has outdated files.
-fn mend_statistics(run: &Run, table_id: i64) -> Result<bool> {
+fn mend_statistics(run: &Run, table_id: TableId) -> Result<bool> {
     let Run { store, connection, .. } = *run;
     let Position { schema, snapshot, .. } = store.position(connection)?;
     let Some(table) = schema.tables.get(&table_id) else { return Ok(false) };
-    let has_outdated = !store.lake.doubts(connection, &schema, table, snapshot)?.outdated.is_empty();
-    if !run.options.dry_run && store.lake.is_known_to_need_mending(table_id) {
-        let _lock = store.locks.wait_for(Lock::Commit)?;
+    let has_outdated = !store.lake().doubts(connection, &schema, table, snapshot)?.outdated.is_empty();
+    if !run.options.dry_run && store.lake().is_known_to_need_mending(table_id) {
+        let _lock = store.locks().wait_for(Lock::Commit)?;
         run.check_not_paused()?;
-        store.lake.mend_statistics(connection, &schema, table, snapshot)?;
+        store.lake().mend_statistics(connection, &schema, table, snapshot)?;
     }
     Ok(has_outdated)
 }
@@ -141,7 +147,7 @@ impl<'a> Compaction<'a> {
 
     fn give_way(&self) -> Result<()> {
         std::thread::sleep(TURN);
-        self.run.breathe()
+        self.run.let_others_work()
     }
 
     /// `None` if the table has been dropped.
@@ -150,14 +156,13 @@ impl<'a> Compaction<'a> {
         let lock = locked.then(|| self.lock()).transpose()?;
         let position = store.position(connection)?;
         let Some(table) = position.schema.tables.get(&self.table_id).cloned() else { return Ok(None) };
-        let files = store.lake.files_to_compact(connection, &position.schema, &table, self.policy.small_bytes)?;
+        let files = store.lake().files_to_compact(connection, &position.schema, &table, self.policy.small_bytes)?;
         Ok(Some(Survey { position, table, files, lock }))
     }
 
     fn lock(&self) -> Result<Guard> {
-        let lock = self.run.store.locks.wait_for(Lock::Commit)?;
+        let lock = self.run.store.locks().wait_for(Lock::Commit)?;
         self.run.check_not_paused()?;
-        self.run.store.twin.follow_options(self.run.connection, &self.run.store.lake)?;
         Ok(lock)
     }
 
@@ -184,9 +189,9 @@ impl<'a> Compaction<'a> {
             let taken: Vec<_> = clean().filter(|file| file.bytes <= largest).collect();
             let Run { store, connection, .. } = *self.run;
             if !self.merge_fails.get()
-                && !compaction::merge_mixes_folders(survey.position.schema.folder(&survey.table), &taken)
-                && !store.lake.sorts_old_layouts(connection, self.table_id, &taken)?
-                && !compaction::merge_renumbers(connection, &store.twin.name, &survey.table, &taken)?
+                && !merge_mixes_folders(survey.position.schema.folder(&survey.table), &taken)
+                && !store.lake().sorts_old_layouts(connection, self.table_id, &taken)?
+                && !merge_renumbers(connection, store.attachment(), &survey.table, &taken)?
             {
                 let partitions: std::collections::HashSet<_> = batch.iter().map(|file| &file.partition).collect();
                 let total: u64 = batch.iter().map(|file| file.bytes).sum();
@@ -194,7 +199,7 @@ impl<'a> Compaction<'a> {
                 let merge = Merge { below_bytes: largest + 1, target_bytes, most_outputs: partitions.len() as u64 };
                 match self.commit_merge(&survey, merge, done) {
                     Ok(false) => {}
-                    Err(cause) if matches!(cause.kind, Kind::Conflict | Kind::Closed) || is_unknown(&cause) => {
+                    Err(cause) if matches!(cause.kind, Kind::Conflict | Kind::Closed | Kind::Unknown) => {
                         return Err(cause);
                     }
                     Err(cause) => {
@@ -213,12 +218,14 @@ impl<'a> Compaction<'a> {
 
     fn commit_merge(&self, survey: &Survey, merge: Merge, done: &mut Done) -> Result<bool> {
         let Run { store, connection, .. } = *self.run;
-        let (Survey { position, table, lock, .. }, attachment) = (survey, &store.twin.name);
-        let commit = Commit { attachment, message: "merge files", position, tables: &[table], lock: lock.as_ref() };
-        let merged = store.lake.guard_merge(connection, table.id, merge, || {
-            store.compact(connection, commit, || {
+        let Survey { position, table, lock, .. } = survey;
+        // DuckLake never deletes the files that a merge has written.
+        let (tables, lock, style) = (&[table.id], lock.as_ref(), Style::WithoutBackups);
+        let commit = Commit { tables, lock, style, ..Commit::new(position, "merge files") };
+        let merged = store.lake().guard_merge(connection, table.id, merge, || {
+            store.commit(connection, commit, |attachment| {
                 let merged = merge.run(connection, attachment, table)?;
-                store.lake.check_no_new_files(connection, table.id, position.snapshot.id).map(|()| merged)
+                store.lake().check_no_new_files(connection, table.id, position.snapshot.id).map(|()| merged)
             })
         })?;
         let left = self.survey(false)?.map(|survey| survey.files).unwrap_or_default();
@@ -247,7 +254,7 @@ impl<'a> Compaction<'a> {
             return Ok(false);
         };
         if survey.files.iter().any(is_dead) {
-            self.run.store.lake.end_dead_files(self.run.connection, self.table_id)?;
+            self.run.store.lake().end_dead_files(self.run.connection, self.table_id)?;
             count(done, survey.files.iter().filter(|file| is_dead(file)));
         }
         let each: Vec<_> = survey.files.iter().filter(|file| policy.is_wasteful(file)).map(|file| vec![file]).collect();

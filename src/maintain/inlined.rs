@@ -1,15 +1,17 @@
 //! Moves inlined rows and deletes to Parquet, a table at a time. lakefront's own tables stay inlined.
 
 use super::{Done, Run, first_line};
+use crate::coerce::check_faithful;
 use crate::data::{Field, Row, Table, Type, row};
+use crate::ducklake::compaction::can_rewrite;
+use crate::ducklake::{Lake, LakeFiles, Plan, Schema, flush_inlined, keeping_rows, unrivalled};
 use crate::error::{Context, Error, Kind, Result, bail};
-use crate::fit::check_faithful;
-use crate::flush;
 use crate::host::Connection;
-use crate::lake::compaction::{can_rewrite, unrivalled};
-use crate::lake::{Lake, Rivals, Schema, Transaction, flush_inlined, keeping_rows, retry_conflicts};
 use crate::store::{Commit, Store};
-use crate::wal::Lock;
+use crate::time::retry_conflicts;
+use lakefront_core::commit::commit_unopened;
+use lakefront_core::flush::Scope;
+use lakefront_core::ports::Lock;
 
 const MESSAGE: &str = "flush_inlined data";
 
@@ -21,29 +23,29 @@ pub(super) fn step(run: &Run) -> Result<Done> {
         done.note_failure(table, outcome)?;
     }
     if !run.options.dry_run {
-        store.lake.retire_empty_stores(connection)?;
+        store.lake().retire_empty_stores(connection)?;
     }
     Ok(done)
 }
 
 fn take_turn(run: &Run, table: &Table, done: &mut Done) -> Result<()> {
     let Run { store, connection, .. } = *run;
-    let inlined = store.lake.inlined(connection, table.id)?;
+    let inlined = store.lake().inlined(connection, table.id)?;
     if run.options.dry_run || inlined.is_empty() {
         done.count += inlined.rows;
         return Ok(());
     }
-    if let Some(obstacle) = obstacle(connection, &store.lake, table)? {
+    if let Some(obstacle) = obstacle(connection, store.lake(), table)? {
         done.notes.push(obstacle);
         return Ok(());
     }
-    match flush_or_rewrite(connection, &store.lake, Some(store), table, &mut done.notes) {
+    match flush_or_rewrite(connection, store.lake(), Some(store), table, &mut done.notes) {
         Err(cause) if cause.kind == Kind::Conflict => {
             done.notes.push(format!("{table} left for next time: other writers kept committing first"));
         }
         rows => done.count += rows?,
     }
-    run.breathe()
+    run.let_others_work()
 }
 
 /// `schema_name, table_name, rows_flushed` for each table that had inlined rows. `store` is the lake's, if it is open.
@@ -54,7 +56,7 @@ pub fn flush_inlined_data(
     schema_name: Option<&str>,
     table_name: Option<&str>,
 ) -> Result<Vec<Row>> {
-    if lake.read_only || store.is_some_and(|store| store.read_only) {
+    if lake.read_only || store.is_some_and(|store| store.is_read_only()) {
         bail!(Invalid, "it is read-only: open or attach it for writing");
     }
     lake.check_format(connection)?;
@@ -68,7 +70,7 @@ pub fn flush_inlined_data(
             .filter(|table| schema_name.is_none_or(|name| table.schema.eq_ignore_ascii_case(name)))
             .collect(),
     };
-    let flushed = store.map(|store| flush::flush(store, connection, flush::Scope::All)).transpose()?;
+    let flushed = store.map(|store| store.session(connection).flush(Scope::All)).transpose()?;
     let flushed = flushed.filter(|flushed| tables.iter().any(|table| flushed.waiting.contains(&table.id)));
     let mut obstacles: Vec<_> =
         flushed.and_then(|flushed| flushed.trouble()).into_iter().map(|cause| cause.message).collect();
@@ -104,10 +106,9 @@ fn obstacle(connection: &Connection, lake: &Lake, table: &Table) -> Result<Optio
         return Ok(Some(format!("{table} stays inlined: DuckLake cannot read a struct that plain SQL inlined in it")));
     }
     for (position, field) in table.fields.iter().enumerate().filter(|(_, field)| is_lossy(field)) {
-        if let Err(misfit) =
-            lake.inlined_column(connection, table, position)?.columns.iter().try_for_each(check_faithful)
+        if let Err(bad) = lake.inlined_column(connection, table, position)?.columns.iter().try_for_each(check_faithful)
         {
-            return Ok(Some(format!("{table} stays inlined: column {}: {}", field.name, misfit.cause)));
+            return Ok(Some(format!("{table} stays inlined: column {}: {}", field.name, bad.cause)));
         }
     }
     Ok(None)
@@ -155,13 +156,12 @@ fn flush_table(
     has_failed: bool,
 ) -> Result<u64> {
     let attempt = || {
-        let lock = store.map(|store| store.locks.wait_for(Lock::Commit)).transpose()?;
+        let lock = store.map(|store| store.locks().wait_for(Lock::Commit)).transpose()?;
         store.map_or(Ok(()), super::check_not_paused)?;
         let inlined = lake.inlined(connection, table.id)?;
         let may_misplace = lake.flush_may_misplace(connection, table.id, inlined)?;
         let may_crash = inlined.rows > 0 && lake.flush_may_crash(connection, table)?;
         if let Some(store) = store.filter(|_| (has_failed || may_misplace || may_crash) && can_rewrite(table)) {
-            store.twin.follow_options(connection, lake)?;
             let position = &store.position(connection)?;
             let table = position.schema.tables.get(&table.id).filter(|_| inlined.live_rows > 0);
             return table.map_or(Ok(0), |table| store.rewrite_inlined(connection, position, table, lock.as_ref()));
@@ -176,13 +176,12 @@ fn flush_table(
         };
         let commit = || match store {
             Some(store) => {
-                store.twin.follow_options(connection, lake)?;
-                let (attachment, position) = (&store.twin.name, &store.position(connection)?);
+                let position = &store.position(connection)?;
                 let Some(table) = position.schema.tables.get(&table.id) else { return Ok(0) };
-                let commit = Commit { attachment, message: MESSAGE, position, tables: &[table], lock: lock.as_ref() };
-                store.commit(connection, commit, || flush(attachment, table))
+                let commit = Commit { tables: &[table.id], lock: lock.as_ref(), ..Commit::new(position, MESSAGE) };
+                store.commit(connection, commit, |attachment| flush(attachment, table))
             }
-            None => commit_unopened(connection, lake, table, || flush(&lake.name, table)),
+            None => flush_unopened(connection, lake, table, || flush(&lake.name, table)),
         };
         // If DuckLake repeats this commit, the inlined deletes stay beside their copies, and deleted rows come back.
         if inlined.deletes.is_some() { unrivalled(connection, commit) } else { commit() }
@@ -190,14 +189,18 @@ fn flush_table(
     retry_conflicts(attempt)
 }
 
-fn commit_unopened(
+fn flush_unopened(
     connection: &Connection,
     lake: &Lake,
     table: &Table,
     flush: impl FnOnce() -> Result<u64>,
 ) -> Result<u64> {
-    let schema = Schema::newest(connection, lake)?;
-    let (attachment, folders) = (&lake.name, vec![schema.folder(table)]);
-    let transaction = Transaction { lake, attachment, message: MESSAGE, folders, compacts: false };
-    transaction.run(connection, flush, |_| Ok(Rivals::Checked))
+    let snapshot = lake.snapshot(connection)?;
+    let schema = &Schema::load(connection, lake, &lake.name, snapshot)?;
+    let Some(table) = schema.tables.get(&table.id) else { return Ok(0) };
+    let plan = Plan { internal: None, message: MESSAGE, snapshot, schema, tables: &[table], unsorted: &[] };
+    lake.transact(connection, &plan, |transaction| {
+        let rows = flush()?;
+        commit_unopened(transaction, &LakeFiles(lake, connection)).map(|()| rows)
+    })
 }

@@ -11,20 +11,19 @@ mod plan;
 mod tables;
 
 pub use compact::compact_crowded;
-pub use expire::{expire_snapshots, purge_books};
+pub use expire::{expire_snapshots, purge_system_tables};
 pub use inlined::flush_inlined_data;
 pub use ownership::claim;
 pub use tables::tables;
 
 use crate::data::{Row, row};
 use crate::error::{Context, Error, Kind, Result, bail};
+use crate::fault;
 use crate::host::Connection;
-use crate::lake::is_unknown;
 use crate::s3::S3Options;
 use crate::store::Store;
-use crate::wal::Backlog;
-use crate::{fault, flush};
-use std::sync::atomic::Ordering;
+use lakefront_core::flush::Scope;
+use lakefront_core::log::Backlog;
 use std::time::{Duration, Instant};
 
 #[derive(Clone, Copy)]
@@ -73,7 +72,7 @@ impl Done {
     /// run, and a commit whose reply was lost.
     fn note_failure(&mut self, table: &impl std::fmt::Display, outcome: Result<()>) -> Result<Option<Error>> {
         match outcome {
-            Err(cause) if cause.kind != Kind::Closed && !is_unknown(&cause) => {
+            Err(cause) if !matches!(cause.kind, Kind::Closed | Kind::Unknown) => {
                 self.notes.push(format!("{table} failed: {}", first_line(&cause)));
                 Ok(Err::<(), _>(cause).context(|| format!("table {table}")).err())
             }
@@ -112,10 +111,10 @@ impl Run<'_> {
         if !dry_run {
             self.store.check_writable()?;
         }
-        self.store.lake.check_format(self.connection)?;
+        self.store.lake().check_format(self.connection)?;
         let mut rows = Vec::new();
         for (name, step) in STEPS {
-            self.breathe()?;
+            self.let_others_work()?;
             let started = Instant::now();
             let done = fault::point(&format!("maintain.{name}")).and_then(|()| step(self));
             rows.push(done.context(|| format!("step {name}")).map(|mut done| {
@@ -126,14 +125,14 @@ impl Run<'_> {
         }
         let rows = rows.into_iter().collect::<Result<_>>()?;
         if !dry_run {
-            self.store.log.note_maintenance()?;
+            self.store.log().note_maintenance()?;
         }
         Ok(rows)
     }
 
     /// Lets others have their turn, and fails if the run must end.
-    fn breathe(&self) -> Result<()> {
-        if self.store.is_abandoned.load(Ordering::Relaxed) {
+    fn let_others_work(&self) -> Result<()> {
+        if self.store.is_abandoned() {
             bail!(Closed, "it has been closed");
         }
         self.check_not_paused()?;
@@ -147,7 +146,7 @@ impl Run<'_> {
 
 /// A pause waits for the commit lock, so whoever has just taken that asks again.
 fn check_not_paused(store: &Store) -> Result<()> {
-    match flush::paused_for(store)? {
+    match store.node().paused_for()? {
         Some(left) => {
             bail!(Closed, "maintenance is paused for {left:.0?} more: lakefront_pause with '0 seconds' resumes it")
         }
@@ -156,11 +155,11 @@ fn check_not_paused(store: &Store) -> Result<()> {
 }
 
 fn flush_wal(run: &Run) -> Result<Done> {
-    let Backlog { rows, bytes, .. } = run.store.log.backlog(&Backlog::default())?;
+    let Backlog { rows, bytes, .. } = run.store.log().backlog()?;
     if run.options.dry_run {
         return Ok(Done { count: rows, bytes, ..Done::default() });
     }
-    let flushed = flush::flush(run.store, run.connection, flush::Scope::All)?;
+    let flushed = run.store.session(run.connection).flush(Scope::All)?;
     Ok(Done {
         count: flushed.row_count,
         bytes,
@@ -170,9 +169,9 @@ fn flush_wal(run: &Run) -> Result<Done> {
 
 fn trim_wal(run: &Run) -> Result<Done> {
     let Run { store, connection, options, .. } = *run;
-    let (count, bytes) = store.log.size_up_to(flush::trim_point(store, connection, options.wal_retention)?)?;
+    let (count, bytes) = store.log().size_up_to(store.session(connection).trim_point(options.wal_retention)?)?;
     if !options.dry_run {
-        flush::trim(store, connection, options.wal_retention)?;
+        store.session(connection).trim(options.wal_retention)?;
     }
     Ok(Done { count, bytes, ..Done::default() })
 }

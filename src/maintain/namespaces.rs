@@ -2,14 +2,14 @@
 
 use super::ownership;
 use crate::data::{Row, row};
-use crate::disk::{self, Mode};
+use crate::disk::{self};
+use crate::ducklake::{Attach, Catalog, Lake, Namespace, Schema, Tally, check_namespace};
 use crate::error::{Result, bail};
 use crate::host::Connection;
-use crate::lake::{Attach, Catalog, Lake, Namespace, Schema, Tally, check_namespace};
 use crate::pg::{self, Session};
 use crate::s3::{self, S3Options};
 use crate::store::postgres_log;
-use crate::wal::{Backlog, Lock, Locks};
+use lakefront_core::ports::{Lock, Mode};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,7 +24,7 @@ fn connect(catalog: &Catalog) -> Result<Arc<Session>> {
 }
 
 fn pending_rows(postgres: &Arc<Session>, namespace: &str) -> Result<u64> {
-    postgres_log(postgres, namespace)?.map_or(Ok(0), |log| Ok(log.backlog(&Backlog::default())?.rows))
+    postgres_log(postgres, namespace)?.map_or(Ok(0), |log| Ok(log.log().backlog()?.rows))
 }
 
 /// `namespace, data_path, table_count, pending_rows`. A lake that the role may not read has only its name.
@@ -58,7 +58,7 @@ pub fn drop(
 ) -> Result<Row> {
     check_namespace(name)?;
     let postgres = connect(catalog)?;
-    let locks = Locks::postgres(postgres.clone(), name);
+    let locks = crate::coordination::postgres_locks(postgres.clone(), name);
     let is_attached =
         Lake::all(connection)?.iter().any(|lake| lake.catalog == *catalog && lake.metadata_schema == name);
     let Some(lock) = locks.acquire(Lock::Open, Mode::Exclusive, CLOSING)?.filter(|_| !is_attached) else {

@@ -11,7 +11,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) fn step(run: &Run) -> Result<Done> {
     let Run { store, connection, options, .. } = *run;
-    if store.lake.is_working_catalog() {
+    if store.lake().is_working_catalog() {
         return Ok(Done::skipped(WORKING));
     }
     if let Some(doubt) = ownership::doubt(run)? {
@@ -19,16 +19,16 @@ pub(super) fn step(run: &Run) -> Result<Done> {
     }
     // A file's time is known to the second.
     let cutoff = (now_micros() - micros(options.grace)).div_euclid(SECOND) * SECOND + SECOND;
-    let mut orphans = store.lake.orphans(connection, cutoff)?;
+    let mut orphans = store.lake().orphans(connection, cutoff)?;
     if orphans.old.count > 0 && !options.dry_run {
         // An open commit's files look like orphans. Those of a commit that begins after the cutoff are too young.
         std::thread::sleep(Duration::from_micros((cutoff + SECOND / 20 - now_micros()).max(0) as u64));
         let newest = store.snapshot(connection)?.id;
-        let have_ended = || Ok(store.locks.oldest_base()?.is_none_or(|base| base > newest).then_some(()));
+        let have_ended = || Ok(store.locks().oldest_base()?.is_none_or(|base| base > newest).then_some(()));
         if poll(PATIENCE, have_ended)?.is_none() {
             return Ok(Done::skipped("a commit is under way, and its files look like orphans"));
         }
-        orphans = store.lake.orphans(connection, cutoff)?;
+        orphans = store.lake().orphans(connection, cutoff)?;
     }
     if let Some(file) = orphans.foreign {
         return Ok(Done::skipped(format!("another lake may share the data path: {file} is of no table of this one")));
@@ -37,7 +37,7 @@ pub(super) fn step(run: &Run) -> Result<Done> {
         return Ok(Done::skipped(format!("the catalog may name {file} by another path")));
     }
     if orphans.old.count > 0 && !options.dry_run {
-        store.lake.delete_orphans(connection, cutoff)?;
+        store.lake().delete_orphans(connection, cutoff)?;
     }
     Ok(Done { count: orphans.old.count, bytes: orphans.old.bytes, notes: Vec::new() })
 }

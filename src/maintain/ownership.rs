@@ -3,9 +3,9 @@
 //! Lakes with catalogs of their own cannot see each other, so each leaves a marker file in its data path.
 
 use super::Run;
+use crate::ducklake::{Lake, Namespace, Schema};
 use crate::error::Result;
 use crate::host::Connection;
-use crate::lake::{Lake, Namespace, Schema};
 use crate::pg::Session;
 use crate::storage::data_path::{self, Depth};
 use crate::store::Store;
@@ -27,15 +27,15 @@ pub(super) fn marker_of(lake: &Lake, schema: &Schema, postgres: Option<&Session>
 }
 
 pub(super) fn marker(store: &Store, connection: &Connection) -> Result<String> {
-    marker_of(&store.lake, &*store.schema(connection)?, store.postgres())
+    marker_of(store.lake(), &*store.schema(connection)?, store.postgres())
 }
 
 /// Leaves the lake's marker in its data path, unless that is remote and DuckDB has no keys to it yet.
 pub fn claim(store: &Store, connection: &Connection) -> Result<()> {
-    if store.read_only || store.lake.is_working_catalog() {
+    if store.is_read_only() || store.lake().is_working_catalog() {
         return Ok(());
     }
-    let path = format!("{}{}", store.lake.data_path, marker(store, connection)?);
+    let path = format!("{}{}", store.lake().data_path, marker(store, connection)?);
     match disk::local_path(&path) {
         Some(file) if !file.exists() => {
             file.parent().map_or(Ok(()), disk::create_folder)?;
@@ -65,7 +65,7 @@ pub(super) fn copy_of(connection: &Connection, lake: &Lake, marker: &str) -> Res
 /// Why the data path may not be this lake's alone.
 pub(super) fn doubt(run: &Run) -> Result<Option<String>> {
     let Run { store, connection, .. } = *run;
-    let lake = &store.lake;
+    let lake = store.lake();
     if lake.data_path.contains(['*', '?', '[']) {
         return Ok(Some("DuckLake would read the data path as a pattern, which other lakes' paths may match".into()));
     }
@@ -99,7 +99,7 @@ fn foreign_marker(run: &Run, home: &str) -> Result<Option<String>> {
         let prefix = format!("{folder}{MARKER}");
         if disk::local_path(folder).is_none() {
             // The lake's own secret ends at its data path.
-            let s3 = run.s3.filter(|_| folder != run.store.lake.data_path);
+            let s3 = run.s3.filter(|_| folder != run.store.lake().data_path);
             s3.map_or(Ok(()), |s3| s3.create_secret(run.connection, &prefix))?;
             if !crate::s3::has_secret(run.connection, &prefix)? {
                 return Ok(Some(format!("no secret covers {folder}, so another lake there cannot be ruled out")));

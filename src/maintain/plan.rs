@@ -1,6 +1,6 @@
 //! Which files are worth compacting. Nothing here reads or writes.
 
-use crate::lake::DataFile;
+use crate::ducklake::DataFile;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -18,7 +18,7 @@ pub const MANY_DELETED: u64 = 50_000;
 const TINY_BYTES: u64 = 128 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Zeal {
+pub enum Effort {
     /// Only what slows reads now.
     Crowded,
     /// Files of like size, so that a row is copied only a few times in its life.
@@ -28,7 +28,7 @@ pub enum Zeal {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
-    pub zeal: Zeal,
+    pub effort: Effort,
     pub small_bytes: u64,
     pub batch_bytes: u64,
 }
@@ -52,18 +52,18 @@ impl Policy {
         files.sort_by_key(|file| file.bytes);
         let (mut total, mut count) = (0, 0);
         for (position, file) in files.iter().enumerate() {
-            if self.zeal == Zeal::Thorough || file.bytes <= TINY_BYTES.max(2 * total) {
+            if self.effort == Effort::Thorough || file.bytes <= TINY_BYTES.max(2 * total) {
                 count = position + 1;
             }
             total += file.bytes;
         }
         files.truncate(count);
-        (if self.zeal == Zeal::Crowded { is_crowded && count >= CROWD / 2 } else { count >= 2 }).then_some(files)
+        (if self.effort == Effort::Crowded { is_crowded && count >= CROWD / 2 } else { count >= 2 }).then_some(files)
     }
 
     /// Whether a quarter or more of a file's rows are deleted, but not all.
     pub fn is_wasteful(self, file: &DataFile) -> bool {
-        let least = if self.zeal == Zeal::Crowded { MANY_DELETED } else { 1 };
+        let least = if self.effort == Effort::Crowded { MANY_DELETED } else { 1 };
         file.deleted >= least && file.deleted * 4 >= file.rows && !is_dead(file)
     }
 
@@ -111,8 +111,8 @@ mod tests {
         DataFile { bytes, rows: 100, ..DataFile::default() }
     }
 
-    fn policy(zeal: Zeal) -> Policy {
-        Policy { zeal, small_bytes: SMALL_BYTES, batch_bytes: BATCH_BYTES }
+    fn policy(effort: Effort) -> Policy {
+        Policy { effort, small_bytes: SMALL_BYTES, batch_bytes: BATCH_BYTES }
     }
 
     #[test]
@@ -123,7 +123,7 @@ mod tests {
                 files.push(file(flush_bytes));
                 files.sort_by_key(|file| file.bytes);
                 most = most.max(files.len());
-                if let Some(group) = policy(Zeal::Crowded).groups(&files, |_| ()).first() {
+                if let Some(group) = policy(Effort::Crowded).groups(&files, |_| ()).first() {
                     let (count, bytes) = (group.len(), group.iter().map(|file| file.bytes).sum());
                     copied += bytes;
                     files.splice(..count, (bytes < SMALL_BYTES).then(|| file(bytes)));
@@ -137,13 +137,13 @@ mod tests {
     #[test]
     fn only_a_thorough_run_copies_a_large_file_for_a_tiny_one() {
         let files = [file(10 << 20), file(1000)];
-        assert!(policy(Zeal::Tiered).groups(&files, |_| ()).is_empty());
-        assert_eq!(policy(Zeal::Thorough).groups(&files, |_| ())[0].len(), 2);
+        assert!(policy(Effort::Tiered).groups(&files, |_| ()).is_empty());
+        assert_eq!(policy(Effort::Thorough).groups(&files, |_| ())[0].len(), 2);
     }
 
     #[test]
     fn a_batch_is_bounded_and_slices_cover_a_large_file() {
-        let (files, policy) = (vec![file(30 << 20); 9], policy(Zeal::Thorough));
+        let (files, policy) = (vec![file(30 << 20); 9], policy(Effort::Thorough));
         assert_eq!(policy.batch(&policy.groups(&files, |_| ()), 2).len(), 2);
         assert_eq!(policy.slices(&[file(150 << 20)]), [0..34, 34..68, 68..102]);
     }

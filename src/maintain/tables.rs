@@ -5,14 +5,16 @@ use super::plan::SMALL_BYTES;
 use crate::data::{Row, row};
 use crate::error::Result;
 use crate::host::Connection;
-use crate::lake::Watermark;
+use crate::ids::TableId;
 use crate::store::Store;
+use lakefront_core::log::Gaps;
+use lakefront_core::watermark::Watermark;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 /// `schema_name, table_name, key, pending_rows, inlined_rows, file_count, small_file_count, file_bytes`.
 pub fn tables(store: &Store, connection: &Connection) -> Result<Vec<Row>> {
-    let (lake, position) = (&store.lake, store.position(connection)?);
+    let (lake, position) = (store.lake(), store.position(connection)?);
     let pending = pending_rows(store, &position.watermark)?;
     let mut totals = HashMap::from([(SMALL_BYTES, lake.file_totals(connection, SMALL_BYTES)?)]);
     let mut tables: Vec<_> = position.schema.tables.values().collect();
@@ -42,9 +44,9 @@ pub fn tables(store: &Store, connection: &Connection) -> Result<Vec<Row>> {
 }
 
 /// By table id.
-fn pending_rows(store: &Store, watermark: &Watermark) -> Result<HashMap<i64, usize>> {
-    let (mut rows, end) = (HashMap::new(), if store.has_wal() { store.log.end()? } else { 0 });
-    for entries in store.log.pages(watermark.floor(), end) {
+fn pending_rows(store: &Store, watermark: &Watermark) -> Result<HashMap<TableId, usize>> {
+    let (mut rows, end) = (HashMap::new(), store.log().end(Gaps::Force)?);
+    for entries in store.log().pages(watermark.floor(), end) {
         for step in
             entries?.iter().flat_map(|entry| entry.steps.iter().filter(|step| entry.lsn > watermark.of(step.table.id)))
         {

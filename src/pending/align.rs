@@ -1,8 +1,8 @@
 //! Carries rows from the layout that they were written in to a table's present one, by DuckLake's ids.
 
+use crate::coerce::{BadValue, Caster, Coerced, check_faithful, check_partition, check_type};
 use crate::data::{Changes, Column, Field, Table, Type, list_array, struct_array};
 use crate::error::{Context, Result, bail};
-use crate::fit::{Caster, Fit, Misfit, check_faithful, check_partition, check_type};
 use crate::host::Connection;
 use arrow::array::Array;
 use std::sync::Arc;
@@ -22,14 +22,13 @@ pub fn align(connection: &Connection, changes: Changes, table: &Arc<Table>) -> R
         ..Caster::new(connection)
     };
     let is_partial = (0..changes.len()).map(|row| !changes.op(row).is_whole()).collect();
-    let column = |(source, new): (&Option<usize>, &Field)| -> Fit<Column> {
+    let column = |(source, new): (&Option<usize>, &Field)| -> Coerced<Column> {
         let Some(source) = *source else {
             return Ok(caster.repeat(new.initial.as_deref(), &new.ty, changes.len())?.blank(&is_partial)?);
         };
         follow(&caster, &changes.columns[source], &old.fields[source], new)
     };
-    let columns =
-        sources.iter().zip(&table.fields).map(|pair| column(pair).map_err(|misfit| misfit.in_column(&pair.1.name)));
+    let columns = sources.iter().zip(&table.fields).map(|pair| column(pair).map_err(|bad| bad.in_column(&pair.1.name)));
     let names = |row, position: usize| sources[position].is_some_and(|source| changes.names(row, source));
     let aligned = Changes {
         table: table.clone(),
@@ -56,33 +55,33 @@ pub fn check_column(caster: &Caster, changes: &Changes, position: usize) -> Resu
     let nulls = column.values.logical_nulls().filter(|_| is_key || !field.nullable);
     let is_refused = |row: &usize| is_key || changes.names(*row, position);
     let outcome = match nulls.and_then(|nulls| (!nulls.inner()).set_indices().find(is_refused)) {
-        Some(row) if is_key => Err(Misfit::new(row, "it is part of the key, and cannot be NULL or left out")),
-        Some(row) => Err(Misfit::new(row, "it is NOT NULL, and needs a value")),
+        Some(row) if is_key => Err(BadValue::new(row, "it is part of the key, and cannot be NULL or left out")),
+        Some(row) => Err(BadValue::new(row, "it is NOT NULL, and needs a value")),
         None if changes.table.partitions.contains(&field.id) => {
             check_faithful(column).and_then(|()| check_partition(caster, &field.name, column))
         }
         None => check_faithful(column),
     };
-    outcome.map_err(|misfit| misfit.in_column(&field.name))
+    outcome.map_err(|bad| bad.in_column(&field.name))
 }
 
-fn follow(caster: &Caster, column: &Column, old: &Field, new: &Field) -> Fit<Column> {
+fn follow(caster: &Caster, column: &Column, old: &Field, new: &Field) -> Coerced<Column> {
     let nulls = column.values.nulls().cloned();
     let follow_fields = |fields: Vec<(String, Column)>, len| {
         let field = |new: &Field| match old.children.iter().zip(&fields).find(|(old, _)| old.id == new.id) {
             Some((old, (_, column))) => follow(caster, column, old, new),
             None => caster.repeat(new.initial.as_deref(), &new.ty, len),
         };
-        new.children.iter().map(|new| Ok(field(new)?.values)).collect::<Fit<Vec<_>>>()
+        new.children.iter().map(|new| Ok(field(new)?.values)).collect::<Coerced<Vec<_>>>()
     };
     let values = match (&new.ty, column.elements(), &old.children[..], &new.children[..]) {
         (Type::Struct(_), _, [_, ..], _) => struct_array(follow_fields(column.fields(), column.len())?, nulls)?,
         (Type::List(_), Some((offsets, elements)), [old], [new]) => {
-            let elements = follow(caster, &elements, old, new).map_err(|misfit| misfit.in_list(&offsets))?;
+            let elements = follow(caster, &elements, old, new).map_err(|bad| bad.in_list(&offsets))?;
             list_array(offsets, elements.values, nulls)?
         }
         (Type::Map(..), Some((offsets, entries)), ..) => {
-            let fields = follow_fields(entries.fields(), entries.len()).map_err(|misfit| misfit.in_list(&offsets))?;
+            let fields = follow_fields(entries.fields(), entries.len()).map_err(|bad| bad.in_list(&offsets))?;
             list_array(offsets, struct_array(fields, None)?, nulls)?
         }
         _ => return caster.cast(column, &new.ty),

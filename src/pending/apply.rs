@@ -2,31 +2,13 @@
 
 use super::Net;
 use crate::data::Batch;
+use crate::ducklake::Doubts;
 use crate::error::{Context, Result};
 use crate::host::Connection;
-use crate::lake::Doubts;
 use crate::sql;
-use crate::store::{Position, Store};
 
-/// For a native table. `catalog` is the attached database that holds it.
-pub fn apply(connection: &Connection, catalog: &str, net: &Net) -> Result<()> {
-    write(connection, catalog, net, &Doubts::default())
-}
-
-impl Net {
-    /// `attachment` is the name of the lake or of its twin, and `position` is what the commit rests on.
-    pub fn apply_to_lake(
-        &self,
-        store: &Store,
-        connection: &Connection,
-        attachment: &str,
-        position: &Position,
-    ) -> Result<()> {
-        write(connection, attachment, self, &*store.doubts(connection, position, &self.table)?)
-    }
-}
-
-fn write(connection: &Connection, catalog: &str, net: &Net, doubts: &Doubts) -> Result<()> {
+/// `catalog` is the attached database that holds the table. A native table has no doubts.
+pub fn apply(connection: &Connection, catalog: &str, net: &Net, doubts: &Doubts) -> Result<()> {
     let (table, path, same_key) = (&net.table, net.table.path(catalog), net.same_key_despite(doubts));
     let run = |part: &Batch, statement: &dyn Fn(String) -> String| match part.len() {
         0 => Ok(0),

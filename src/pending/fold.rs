@@ -1,8 +1,8 @@
 //! Folds a table's changes by key into their net effect.
 
 use crate::data::{Batch, Changes, Column, Op, Table, Type};
+use crate::ducklake::Doubts;
 use crate::error::Result;
-use crate::lake::Doubts;
 use arrow::array::{ArrayRef, AsArray, BooleanArray, UInt32Array};
 use arrow::compute::{cast, take};
 use arrow::datatypes::{DataType, Float64Type};
@@ -126,7 +126,7 @@ impl Net {
             let mut parts =
                 [&self.rows, &self.deletes, &self.patches].into_iter().filter_map(|part| part.column(&name));
             // A join hands its keys to the scan as a filter, but not those that are inside a list.
-            if parts.all(crate::fit::can_filter_by) {
+            if parts.all(crate::coerce::can_filter_by) {
                 // A live view runs under its reader's default_collation, which does not reach into a list.
                 let by_bytes = match self.table.fields[*position].ty {
                     Type::Varchar => " COLLATE C",

@@ -5,6 +5,7 @@ mod align;
 mod apply;
 mod fold;
 mod json;
+pub mod letters;
 mod resolve;
 
 pub use align::{align, check_column};

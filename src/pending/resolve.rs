@@ -1,20 +1,14 @@
 //! Sorts entries into rows for each table, and dead letters.
 
 use super::align::{align, check_same_key};
-use crate::data::Changes;
-use crate::error::{Context, Error, Kind, Result, error};
+use crate::data::{Changes, Entry};
+use crate::ducklake::Schema;
+use crate::error::{Context, Kind, Result, error};
 use crate::host::Connection;
-use crate::lake::Schema;
-use crate::wal::Entry;
+use crate::ids::TableId;
 use std::collections::BTreeMap;
 
-#[derive(Default)]
-pub struct Resolved {
-    /// By table id, in the present layout and in order.
-    pub tables: BTreeMap<i64, Vec<Changes>>,
-    /// The entries of which any part can no longer be applied.
-    pub dead: Vec<(Entry, Error)>,
-}
+pub type Resolved = lakefront_core::entry::Resolved<Changes>;
 
 /// Adds `entries`, which follow those that `resolved` holds. `schema` must be no older than any of them.
 pub fn resolve(connection: &Connection, schema: &Schema, entries: &[Entry], resolved: &mut Resolved) -> Result<()> {
@@ -35,7 +29,7 @@ pub fn resolve(connection: &Connection, schema: &Schema, entries: &[Entry], reso
 
 /// Steps of one layout are joined first, so that a cast is made once for all of them.
 fn align_all(connection: &Connection, schema: &Schema, entries: &[Entry]) -> Result<Vec<Changes>> {
-    let mut steps: BTreeMap<i64, Vec<&Changes>> = BTreeMap::new();
+    let mut steps: BTreeMap<TableId, Vec<&Changes>> = BTreeMap::new();
     for step in entries.iter().flat_map(|entry| &entry.steps) {
         let table = schema.tables.get(&step.table.id);
         let table = table.ok_or_else(|| error!(Invalid, "table {} has been dropped or replaced", step.table))?;

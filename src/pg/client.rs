@@ -99,11 +99,9 @@ impl Client {
         self.is_lost = refusal.as_ref().is_some_and(|refusal| refusal.severity != "ERROR");
         match refusal {
             None => Ok(reply),
-            Some(refusal) if refusal.sqlstate == INSUFFICIENT_PRIVILEGE => bail!(
-                Unavailable,
-                "Postgres: {}: grant that or, only to read, open with read_only => true",
-                refusal.message
-            ),
+            Some(refusal) if refusal.sqlstate == INSUFFICIENT_PRIVILEGE => {
+                bail!(Denied, "Postgres: {}", refusal.message)
+            }
             Some(refusal) => bail!(Unavailable, "Postgres: {}", refusal.message),
         }
     }

@@ -8,3 +8,8 @@ mod values;
 
 pub use conninfo::{Settings, remember_password};
 pub use session::{Failure, Session};
+
+/// The key of an advisory lock. It fits an `integer`, and is not negative.
+pub fn advisory_key(namespace: &str, purpose: &str) -> i64 {
+    (xxhash_rust::xxh3::xxh3_64(format!("lakefront {purpose} {namespace}").as_bytes()) >> 33) as i64
+}

@@ -4,6 +4,7 @@ use super::Settings;
 use super::client::Client;
 use crate::data::{FromValue, Row, Value};
 use crate::error::{Error, Result, error};
+use crate::ids::ConnectionNumber;
 use crate::time::WAIT_LIMIT;
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,7 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub struct Session {
     settings: Settings,
     client: Mutex<Option<Client>>,
-    generation: AtomicU64,
+    connection: AtomicU64,
     on_reconnect: Mutex<Option<String>>,
 }
 
@@ -25,7 +26,7 @@ pub enum Failure {
 
 impl Session {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, client: Mutex::new(None), generation: AtomicU64::new(0), on_reconnect: Mutex::new(None) }
+        Self { settings, client: Mutex::new(None), connection: AtomicU64::new(0), on_reconnect: Mutex::new(None) }
     }
 
     /// Another connection to the same database.
@@ -34,8 +35,8 @@ impl Session {
     }
 
     /// Rises with each new connection. The server has forgotten the locks of the earlier ones.
-    pub fn generation(&self) -> u64 {
-        self.generation.load(Ordering::SeqCst)
+    pub fn connection(&self) -> ConnectionNumber {
+        ConnectionNumber(self.connection.load(Ordering::SeqCst))
     }
 
     pub fn run_on_reconnect(&self, sql: Option<String>) {
@@ -54,28 +55,33 @@ impl Session {
 
     /// The first value of a result, or NULL if it has no rows.
     pub fn value<T: FromValue>(&self, sql: &str, parameters: &[Value]) -> Result<T> {
-        self.query(sql, parameters)?.first().map_or_else(|| T::from_value(Value::Null), |row| row.get(0))
+        Row::first_value(&self.query(sql, parameters)?)
     }
 
     fn query_once(&self, sql: &str, parameters: &[Value]) -> Result<Vec<Row>, Failure> {
         self.with_client(|client| run_once(client, sql, parameters)).map_err(Failure::Refused)?
     }
 
-    /// Runs a statement that must not run twice, nor on a later connection than that of `generation`. Then it gives `None`.
-    pub fn query_once_in(&self, generation: u64, sql: &str, parameters: &[Value]) -> Result<Option<Vec<Row>>, Failure> {
+    /// Runs a statement that must not run twice, nor on a later connection than `connection`. Then it gives `None`.
+    pub fn query_once_in(
+        &self,
+        connection: ConnectionNumber,
+        sql: &str,
+        parameters: &[Value],
+    ) -> Result<Option<Vec<Row>>, Failure> {
         let run = |client: &mut Client| {
-            (self.generation() == generation).then(|| run_once(client, sql, parameters)).transpose()
+            (self.connection() == connection).then(|| run_once(client, sql, parameters)).transpose()
         };
         self.with_client(run).map_err(Failure::Refused)?.transpose()
     }
 
-    /// Runs a statement that takes a lock, and returns the generation of the connection that has it, if it was granted.
-    pub fn take_lock(&self, sql: &str, parameters: &[Value]) -> Result<Option<u64>> {
+    /// Runs a statement that takes a lock, and returns the number of the connection that has it, if it was granted.
+    pub fn take_lock(&self, sql: &str, parameters: &[Value]) -> Result<Option<ConnectionNumber>> {
         let mut is_lost = false;
         let attempt = |is_lost: &mut bool| {
             self.with_client(|client| {
                 let rows = client.query(sql, parameters).inspect_err(|_| *is_lost = client.is_lost)?;
-                Ok(rows.iter().any(|row| row.0 == [Value::Bool(true)]).then(|| self.generation()))
+                Ok(rows.iter().any(|row| row.0 == [Value::Bool(true)]).then(|| self.connection()))
             })
         };
         attempt(&mut is_lost).or_else(|cause| if is_lost { attempt(&mut is_lost) } else { Err(cause) })
@@ -91,10 +97,10 @@ impl Session {
         self.with_client(|client| client.script(sql))
     }
 
-    /// Runs a statement on the connection of `generation`, and returns false if that one is gone.
-    pub fn run_in(&self, generation: u64, sql: &str, parameters: &[Value]) -> bool {
+    /// Runs a statement on that connection, and returns false if that one is gone.
+    pub fn run_in(&self, connection: ConnectionNumber, sql: &str, parameters: &[Value]) -> bool {
         let mut client = self.client.lock();
-        let client = client.as_mut().filter(|_| self.generation() == generation);
+        let client = client.as_mut().filter(|_| self.connection() == connection);
         client.is_some_and(|client| client.is_alive() && client.query(sql, parameters).is_ok())
     }
 
@@ -107,7 +113,7 @@ impl Session {
                 let mut client = Client::connect(&self.settings)?;
                 let restore = self.on_reconnect.lock().clone();
                 restore.map_or(Ok(()), |sql| client.script(&sql))?;
-                self.generation.fetch_add(1, Ordering::SeqCst);
+                self.connection.fetch_add(1, Ordering::SeqCst);
                 slot.insert(client)
             }
         };

@@ -8,15 +8,16 @@ use super::lookalikes::apply;
 use super::plan::Plan;
 use super::state::State;
 use super::tables::{self, Delta};
-use crate::data::{Changes, Table};
+use crate::data::{Changes, Entry, Table};
 use crate::error::{Context, Result, error};
 use crate::fault;
+use crate::feed::ChangeFeed;
 use crate::host::Connection;
-use crate::lake::{ChangeFeed, Watermark};
+use crate::ids::{Lsn, SnapshotId, TableId};
 use crate::live::Pin;
 use crate::pending::{Resolved, fold, resolve};
 use crate::store::Store;
-use crate::wal::Entry;
+use lakefront_core::watermark::Watermark;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -32,7 +33,7 @@ pub struct CatchUp<'a> {
     pub database: &'a str,
     pub pin: &'a Pin,
     /// Those of the pin's schema that the replica is to have.
-    pub tables: &'a BTreeMap<i64, Arc<Table>>,
+    pub tables: &'a BTreeMap<TableId, Arc<Table>>,
 }
 
 impl CatchUp<'_> {
@@ -43,7 +44,7 @@ impl CatchUp<'_> {
         let commit = || {
             connection.transaction(|| {
                 let row_count = self.change_rows(old, plan, &mut new)?;
-                new.save(connection, self.database, old, self.store.has_wal())?;
+                new.save(connection, self.database, old, self.store.write_path().uses_log())?;
                 fault::point("replica.before_commit")?;
                 Ok(row_count)
             })
@@ -71,7 +72,7 @@ impl CatchUp<'_> {
     }
 
     fn change_rows(&self, old: Option<&State>, plan: &Plan, new: &mut State) -> Result<u64> {
-        let (watermark, had_lsn) = (&self.pin.position.watermark, old.map_or(0, |old| old.lsn));
+        let (watermark, had_lsn) = (&self.pin.position.watermark, old.map_or(Lsn::default(), |old| old.lsn));
         // By table, the LSN up to which it has the entries.
         let mut applied: BTreeMap<_, _> = plan.kept.keys().map(|id| (*id, had_lsn)).collect();
         new.entry_time = old.filter(|old| old.lsn == new.lsn && !plan.kept.is_empty()).and_then(|old| old.entry_time);
@@ -86,7 +87,7 @@ impl CatchUp<'_> {
             self.replica.check_running()?;
             let source = || -> Result<String> {
                 let doubts = self.store.doubts(self.connection, &self.pin.position, table)?;
-                Ok(doubts.source(table, &self.store.twin.name, new.snapshot.id))
+                Ok(doubts.source(table, self.store.attachment(), new.snapshot.id))
             };
             let changed = match old.zip(plan.kept.get(&table.id)) {
                 Some((_, writers)) if writers.is_empty() => continue,
@@ -111,17 +112,17 @@ impl CatchUp<'_> {
     }
 
     /// What the snapshots `writers` changed in a table.
-    fn gather<'a>(&'a self, old: &State, table: &'a Arc<Table>, writers: &[i64]) -> Result<Delta<'a>> {
+    fn gather<'a>(&'a self, old: &State, table: &'a Arc<Table>, writers: &[SnapshotId]) -> Result<Delta<'a>> {
         let newest = self.pin.position.snapshot;
         let is_laid_out_alike = newest.schema_version == old.snapshot.schema_version;
         let (lo, hi) = (writers.first().unwrap_or(&newest.id), writers.last().filter(|_| is_laid_out_alike));
         let feed =
-            ChangeFeed::new(&self.store.lake, &self.store.twin.name, table.clone(), *lo, *hi.unwrap_or(&newest.id));
+            ChangeFeed::new(self.store.lake(), self.store.attachment(), table.clone(), *lo, *hi.unwrap_or(&newest.id));
         Delta::gather(self.connection, self.database, table, &feed, writers)
     }
 
     /// Brings each table of `applied` up to its LSN in `until`. A keyed table comes to no harm if it gets entries again.
-    fn apply_entries(&self, applied: &mut BTreeMap<i64, u64>, until: &Watermark, new: &mut State) -> Result<u64> {
+    fn apply_entries(&self, applied: &mut BTreeMap<TableId, Lsn>, until: &Watermark, new: &mut State) -> Result<u64> {
         let mut row_count = 0;
         self.each_page(applied.values().copied().min().unwrap_or(until.lsn), until.lsn, |entries| {
             let mut resolved = Resolved::default();
@@ -141,8 +142,8 @@ impl CatchUp<'_> {
         Ok(row_count)
     }
 
-    pub fn each_page(&self, after: u64, until: u64, mut work: impl FnMut(&[Entry]) -> Result<()>) -> Result<()> {
-        for entries in self.store.log.pages(after, until) {
+    pub fn each_page(&self, after: Lsn, until: Lsn, mut work: impl FnMut(&[Entry]) -> Result<()>) -> Result<()> {
+        for entries in self.store.log().pages(after, until) {
             self.replica.check_running()?;
             work(&entries?)?;
         }

@@ -5,12 +5,14 @@
 
 use super::state::State;
 use super::tables;
-use crate::disk::{self, FileLock, Mode};
+use crate::disk::{self, FileLock};
 use crate::error::{Context, Error, Result, bail, error};
 use crate::host::Connection;
 use crate::store::Store;
+use crate::symptom::Symptom;
 use crate::time::now_micros;
 use crate::{fault, sql};
+use lakefront_core::ports::Mode;
 use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -21,17 +23,6 @@ const DRAFT: &str = ".lakefront-new-";
 const HEADER_BYTES: u64 = 3 * 4096;
 /// How soon a replica tries again to get its path back from the readers of the file that it replaces.
 const MOVE_RETRY: Duration = Duration::from_secs(2);
-const REPLAY_FAILED: &str = "Failure while replaying WAL";
-/// What DuckDB says of a file that it cannot read.
-const DAMAGE: [&str; 7] = [
-    REPLAY_FAILED,
-    "orrupt database file",
-    "not a valid DuckDB database",
-    "Could not read enough bytes",
-    "Serialization Error",
-    "has been invalidated",
-    "the replica's schema",
-];
 
 pub struct ReplicaFile {
     path: PathBuf,
@@ -60,10 +51,15 @@ fn attach_sql(path: &str, name: &str, options: &str) -> String {
 }
 
 /// Runs `work` on a file that is attached out of the user's sight.
-fn visit<T>(connection: &Connection, path: &Path, mode: &str, work: impl FnOnce(&str) -> Result<T>) -> Result<T> {
+fn with_attached<T>(
+    connection: &Connection,
+    path: &Path,
+    mode: &str,
+    work: impl FnOnce(&str) -> Result<T>,
+) -> Result<T> {
     let name = format!("__lakefront_replica_{}", uuid::Uuid::new_v4().simple());
     attach(connection, &path.to_string_lossy(), &name, &format!("{mode}, HIDDEN true"))?;
-    let outcome = crate::host::guard(|| work(&name));
+    let outcome = crate::error::guard(|| work(&name));
     let detached = connection.detach(&name);
     outcome.and_then(|value| detached.map(|()| value))
 }
@@ -78,17 +74,17 @@ impl ReplicaFile {
         };
         let foreign =
             |why: &str| error!(Invalid, "{shown} is not a replica{why}, and is left as it is: choose another path");
-        if path.exists() && !path.is_file() || store.lake.catalog.file().is_some_and(is_catalogs) {
+        if path.exists() && !path.is_file() || store.lake().catalog.file().is_some_and(is_catalogs) {
             return Err(foreign(""));
         }
         let was_ours = disk::beside(path, MARKER).exists();
         let lock = was_ours.then(|| take_lock(path)).transpose()?;
         let mut place = Place::Nowhere;
         if let Some(metadata) = path.metadata().ok().filter(|metadata| metadata.len() > 0) {
-            let look = |mode| visit(connection, path, mode, |database| inspect(connection, database, path));
+            let look = |mode| with_attached(connection, path, mode, |database| inspect(connection, database, path));
             let found = match look("READ_ONLY") {
                 // After a crash, DuckDB has to write in order to replay the making of an index.
-                Err(cause) if was_ours && cause.message.contains(REPLAY_FAILED) => look("READ_WRITE"),
+                Err(cause) if was_ours && Symptom::ReplayFailed.is_in(&cause) => look("READ_WRITE"),
                 found => found,
             };
             match found {
@@ -146,7 +142,7 @@ impl ReplicaFile {
             self.lock = take_lock(&self.path)?;
         }
         let draft = self.new_draft();
-        let built = visit(connection, &draft, "READ_WRITE", build).and_then(|value| {
+        let built = with_attached(connection, &draft, "READ_WRITE", build).and_then(|value| {
             fault::point("replica.after_build")?;
             if is_attached {
                 attach(connection, &draft.to_string_lossy(), name, "READ_WRITE")?;
@@ -180,8 +176,7 @@ impl ReplicaFile {
         };
         remove_database(&copy);
         self.place = Place::Draft(draft, Instant::now() + MOVE_RETRY);
-        let is_in_use =
-            cause.message.contains("Unique file handle conflict") || cause.message.contains("Cannot CHECKPOINT");
+        let is_in_use = Symptom::FileIsAttached.is_in(&cause) || Symptom::CheckpointBlocked.is_in(&cause);
         if is_in_use { Ok(false) } else { Err(cause) }
     }
 
@@ -230,7 +225,7 @@ fn remove_database(path: &Path) {
 }
 
 pub fn is_damage(cause: &Error) -> bool {
-    DAMAGE.iter().any(|phrase| cause.message.contains(phrase))
+    Symptom::DamagedDatabase.is_in(cause) || *cause == super::state::damaged()
 }
 
 /// Whether a database is a replica. DuckDB checks a block only as it reads it, so every column is read.

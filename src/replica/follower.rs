@@ -3,8 +3,9 @@
 use super::{Mode, Replica};
 use crate::error::{Kind, Result};
 use crate::feed::{CatalogWatch, IDLE_PAUSE};
-use crate::host::{self, Pool};
+use crate::host::Pool;
 use crate::store::Store;
+use lakefront_core::log::Gaps;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ impl Replica {
     pub fn follow(&self, store: &Store, pool: &Arc<Pool>) {
         let (mut watch, mut pause) = (CatalogWatch::new(), BUSY_PAUSE);
         while self.signal.sleep(pause) {
-            pause = match host::guard(|| self.turn(store, pool, &mut watch)) {
+            pause = match crate::error::guard(|| self.turn(store, pool, &mut watch)) {
                 Ok(Mode::None) => (pause + BUSY_PAUSE / 2).min(IDLE_PAUSE),
                 Ok(_) => BUSY_PAUSE,
                 Err(cause) if cause.kind == Kind::Closed => LAST_RETRY,
@@ -30,7 +31,7 @@ impl Replica {
     fn turn(&self, store: &Store, pool: &Arc<Pool>, watch: &mut CatalogWatch) -> Result<Mode> {
         let has_new_entries = || {
             let lsn = self.last.lock().0.and_then(|synced| synced.lsn);
-            store.has_wal() && store.log.end_patiently().ok() != lsn
+            lsn.is_some() && store.log().end(Gaps::Await).ok() != lsn
         };
         if watch.is_worth_asking(store) || has_new_entries() {
             return Ok(self.sync(store, &*pool.get()?)?.mode);

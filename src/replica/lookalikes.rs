@@ -2,6 +2,7 @@
 //! become 1 month in a replica, nor -0.0 become 0.0.
 
 use crate::data::{Column, Type};
+use crate::ducklake::Doubts;
 use crate::error::Result;
 use crate::host::Connection;
 use crate::pending::{self, Net};
@@ -11,7 +12,7 @@ use arrow::datatypes::{Float32Type, Float64Type};
 
 /// As [`pending::apply`], and then writes the rows anew in which a cell has kept its old value.
 pub fn apply(connection: &Connection, database: &str, net: &Net) -> Result<()> {
-    pending::apply(connection, database, net)?;
+    pending::apply(connection, database, net, &Doubts::default())?;
     let table = &net.table;
     let Some(&key) = table.key.first() else { return Ok(()) };
     for (part, is_patch) in [(&net.rows, false), (&net.patches, true)] {

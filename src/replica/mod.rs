@@ -11,13 +11,15 @@ mod tables;
 use crate::data::{Row, Table, row};
 use crate::error::{Error, Kind, Result, bail, error};
 use crate::host::{Connection, Signal};
+use crate::ids::{History, Lsn, SnapshotId, TableId};
 use crate::live::Pin;
 use crate::store::Store;
+use crate::symptom::Symptom;
 use crate::time::WAIT_LIMIT;
-use crate::wal::{History, Log};
 use crate::{disk, sql};
 use catch_up::CatchUp;
 use file::ReplicaFile;
+use lakefront_core::log::Gaps;
 use parking_lot::{Mutex, MutexGuard};
 use plan::Plan;
 use state::State;
@@ -50,8 +52,8 @@ pub enum Mode {
 pub struct Synced {
     mode: Mode,
     row_count: u64,
-    lsn: Option<u64>,
-    snapshot_id: i64,
+    lsn: Option<Lsn>,
+    snapshot_id: SnapshotId,
 }
 
 pub struct Replica {
@@ -111,7 +113,7 @@ impl Replica {
             file,
             oid: oid(connection, name)?,
             state: None,
-            history: store.log.history(),
+            history: store.log().history(),
             rows_since_bloat_check: BLOAT_CHECK_ROWS,
         };
         let (last, signal) = Default::default();
@@ -123,7 +125,7 @@ impl Replica {
     /// Returns once it holds every write and commit that returned before the call.
     pub fn sync(&self, store: &Store, connection: &Connection) -> Result<Synced> {
         let mut inner = self.lock()?;
-        let outcome = crate::host::guard(|| self.sync_locked(store, connection, &mut inner));
+        let outcome = crate::error::guard(|| self.sync_locked(store, connection, &mut inner));
         let mut last = self.last.lock();
         *last = (outcome.as_ref().ok().copied().or(last.0), outcome.as_ref().err().cloned());
         outcome
@@ -131,13 +133,13 @@ impl Replica {
 
     fn sync_locked(&self, store: &Store, connection: &Connection, inner: &mut Inner) -> Result<Synced> {
         self.check_running()?;
-        let pin = Pin::now(store, connection, Log::end_patiently)?;
+        let pin = Pin::now(store, connection, Gaps::Await)?;
         // The lake may have moved backwards, and used the same numbers again.
         if std::mem::replace(&mut inner.history, pin.position.history) != pin.position.history {
             inner.state = None;
         }
         let synced = |(mode, row_count)| {
-            let lsn = store.has_wal().then_some(pin.end);
+            let lsn = store.write_path().show(pin.end);
             Synced { mode, row_count, lsn, snapshot_id: pin.position.snapshot.id }
         };
         let is_sound = inner.file.as_mut().is_none_or(|file| file.is_sound(connection, &self.name));
@@ -171,7 +173,7 @@ impl Replica {
     }
 
     /// By name, so a table that is dropped and made again comes back.
-    fn wanted_tables(&self, pin: &Pin) -> BTreeMap<i64, Arc<Table>> {
+    fn wanted_tables(&self, pin: &Pin) -> BTreeMap<TableId, Arc<Table>> {
         let schema = &pin.position.schema;
         let Some(names) = &self.options.tables else { return schema.tables.clone() };
         names.iter().flat_map(|name| schema.find(name)).map(|table| (table.id, table.clone())).collect()
@@ -235,8 +237,9 @@ impl Inner {
         let stepped: Result<_> = old.as_ref().map_or(Ok(None), step);
         let (mode, state, row_count) = match stepped {
             Ok(Some(done)) => done,
+            Err(cause) if Symptom::Conflict.is_in(&cause) => return Err(cause),
             // The other kinds say that changes are gone, or that the tables are not as they were left.
-            Err(cause) if matches!(cause.kind, Kind::Unavailable | Kind::Closed) => return Err(cause),
+            Err(cause) if matches!(cause.kind, Kind::Unavailable | Kind::Denied | Kind::Closed) => return Err(cause),
             _ => {
                 let (state, row_count) = catch_up.run(old.as_ref(), &Plan::default())?;
                 (Mode::Rebuild, state, row_count)

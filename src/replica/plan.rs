@@ -6,9 +6,9 @@ use super::Mode;
 use super::catch_up::CatchUp;
 use super::state::State;
 use crate::data::Table;
+use crate::ducklake::{Activity, Change};
 use crate::error::Result;
-use crate::lake::Activity;
-use crate::lake::books::FLUSH_MESSAGE;
+use crate::ids::{SnapshotId, TableId};
 use crate::pending::{Resolved, resolve};
 use crate::sql;
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,7 +20,7 @@ const BLOAT_ROWS: i64 = 100_000;
 #[derive(Default)]
 pub struct Plan {
     /// The tables that need no copy, each with the snapshots other than flushes that wrote to it.
-    pub kept: BTreeMap<i64, Vec<i64>>,
+    pub kept: BTreeMap<TableId, Vec<SnapshotId>>,
     /// Of the pin's snapshot, if it is known.
     pub snapshot_time: Option<i64>,
 }
@@ -40,14 +40,14 @@ impl Plan {
             let has_start = activity.first().is_some_and(|first| first.snapshot.id == old.snapshot.id);
             let is_same_history =
                 if has_start { activity.remove(0).time == old.snapshot_time } else { lake_id.is_some() };
-            if !is_same_history || activity.len() as i64 != new.id - old.snapshot.id {
+            if !is_same_history || activity.len() as i64 != new.id.steps_from(old.snapshot.id) {
                 return Ok(None);
             }
         }
         if !is_trusted
             && let Some(time) = old.entry_time
-            && store.log.control()?.trimmed < old.lsn
-            && store.log.first_after(old.lsn - 1)?.map(|(written_at, _)| written_at) != Some(time)
+            && store.log().control()?.trimmed < old.lsn
+            && store.log().first_after(old.lsn - 1)?.map(|entry| entry.written_at) != Some(time)
         {
             return Ok(None);
         }
@@ -55,9 +55,8 @@ impl Plan {
             true => BTreeSet::new(),
             false => doubtful_tables(catch_up, old, &activity)?,
         };
-        let writers = |id: i64| {
-            let writers =
-                activity.iter().filter(|one| !one.our_message.starts_with(FLUSH_MESSAGE) && one.written.contains(&id));
+        let writers = |id: TableId| {
+            let writers = activity.iter().filter(|one| !one.is_flush() && one.written().any(|written| written == id));
             (id, writers.map(|one| one.snapshot.id).collect())
         };
         let is_kept = |table: &Table| {
@@ -96,8 +95,8 @@ impl Plan {
 
 /// An entry lives or dies whole, by the schema that its flush meets. So after a change of schema, the replica may hold
 /// an entry that died since, or take one for dead that was flushed in time. These are the tables of such entries.
-fn doubtful_tables(catch_up: &CatchUp<'_>, old: &State, activity: &[Activity]) -> Result<BTreeSet<i64>> {
-    let altered: BTreeSet<_> = activity.iter().flat_map(|one| &one.altered).collect();
+fn doubtful_tables(catch_up: &CatchUp<'_>, old: &State, activity: &[Activity]) -> Result<BTreeSet<TableId>> {
+    let altered: BTreeSet<_> = activity.iter().flat_map(|one| one.tables(Change::SCHEMA)).collect();
     let position = &catch_up.pin.position;
     let mut doubtful = BTreeSet::new();
     catch_up.each_page(old.watermark, old.lsn.max(position.watermark.lsn), |entries| {

@@ -1,11 +1,13 @@
 //! What a replica holds, as it is stored in its schema `_lakefront`. It changes in the same transactions as the rows.
 
 use crate::data::Table;
-use crate::error::{Result, bail, error};
+use crate::error::{Error, Result, bail, error};
 use crate::host::Connection;
-use crate::lake::{Snapshot, books};
+use crate::ids::{Lsn, TableId};
 use crate::live::Pin;
-use crate::sql;
+use crate::symptom::Symptom;
+use crate::{sql, system_tables};
+use lakefront_core::ports::Snapshot;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -15,12 +17,16 @@ const FORMAT: i64 = 1;
 pub struct State {
     pub lake_id: Option<String>,
     pub snapshot: Snapshot,
-    pub watermark: u64,
-    pub lsn: u64,
+    pub watermark: Lsn,
+    pub lsn: Lsn,
     /// The times of the snapshot and of the last entry. A lake that was restored from a backup uses their numbers again.
     pub snapshot_time: i64,
     pub entry_time: Option<i64>,
-    pub tables: BTreeMap<i64, Arc<Table>>,
+    pub tables: BTreeMap<TableId, Arc<Table>>,
+}
+
+pub fn damaged() -> Error {
+    error!(Corrupt, "the replica's schema {} is damaged", system_tables::SCHEMA)
 }
 
 impl State {
@@ -30,9 +36,9 @@ impl State {
 
     /// `None` if the database is no replica.
     pub fn load(connection: &Connection, database: &str) -> Result<Option<Self>> {
-        let (replica, tables) = (books::table(database, "replica"), books::table(database, "tables"));
+        let (replica, tables) = (system_tables::table(database, "replica"), system_tables::table(database, "tables"));
         let format: Option<i64> = match connection.value(&format!("SELECT format FROM {replica}")) {
-            Err(cause) if cause.message.starts_with("Catalog Error") => return Ok(None),
+            Err(cause) if Symptom::NoSuchTable.is_in(&cause) => return Ok(None),
             format => format?,
         };
         if let Some(format) = format.filter(|format| *format > FORMAT) {
@@ -41,7 +47,7 @@ impl State {
                 "the replica has format {format}, from a newer lakefront (this one reads {FORMAT}): upgrade, or delete it"
             );
         }
-        let damaged = || error!(Corrupt, "the replica's schema {} is damaged", books::SCHEMA);
+
         let columns = "lake_id, snapshot_id, schema_version, watermark, lsn, snapshot_time, entry_time";
         let query = format!("SELECT {columns}, (SELECT coalesce(list(definition), []) FROM {tables}) FROM {replica}");
         let row = connection.rows(&query).map_err(|_| damaged())?.pop().ok_or_else(damaged)?;
@@ -59,7 +65,8 @@ impl State {
 
     /// `old` is what the database holds so far.
     pub fn save(&self, connection: &Connection, database: &str, old: Option<&Self>, has_wal: bool) -> Result<()> {
-        let [replica, tables, position] = ["replica", "tables", "position"].map(|name| books::table(database, name));
+        let [replica, tables, position] =
+            ["replica", "tables", "position"].map(|name| system_tables::table(database, name));
         let mut script = String::new();
         if old.is_none() {
             script += &format!(
@@ -71,8 +78,8 @@ impl State {
                  INSERT INTO {replica} (format) VALUES ({FORMAT});
                  CREATE OR REPLACE TABLE {tables} (definition VARCHAR);
                  CREATE OR REPLACE VIEW {position} AS SELECT CASE WHEN has_wal THEN lsn END AS lsn, snapshot_id FROM {};",
-                sql::path(&[database, books::SCHEMA]),
-                sql::path(&[books::SCHEMA, "replica"]),
+                sql::path(&[database, system_tables::SCHEMA]),
+                sql::path(&[system_tables::SCHEMA, "replica"]),
             );
         }
         if old.is_none_or(|old| !self.has_tables_of(old)) {

@@ -3,8 +3,9 @@
 use super::state::State;
 use crate::data::{Table, Type};
 use crate::error::{Kind, Result, bail};
+use crate::feed::ChangeFeed;
 use crate::host::Connection;
-use crate::lake::ChangeFeed;
+use crate::ids::SnapshotId;
 use crate::sql;
 
 /// It lasts no longer than the sync's transaction.
@@ -75,12 +76,12 @@ impl<'a> Delta<'a> {
         database: &str,
         table: &'a Table,
         feed: &ChangeFeed,
-        wanted: &[i64],
+        wanted: &[SnapshotId],
     ) -> Result<Self> {
         let columns = table.fields.iter().enumerate().map(|(position, field)| format!("c{position} {}", field.ty));
         connection.execute(&format!("CREATE TEMP TABLE {DELTA} (is_new BOOLEAN, {})", sql::list(columns)))?;
         let mut delta = Self { connection, table, path: table.path(database), row_count: 0 };
-        let wanted = sql::list(wanted.iter().map(i64::to_string));
+        let wanted = sql::list(wanted.iter().map(SnapshotId::to_string));
         for window in feed.windows(connection)? {
             feed.check(connection, &window)?;
             delta.row_count += connection.value::<u64>(&format!(

@@ -3,16 +3,16 @@
 use super::scratch::Scratch;
 use super::working::{Base, Place, STATE_FORMAT, State, upload_folder};
 use super::{RefKind, Repository};
-use crate::disk::{Mode, beside, create_folder, local_path, resolve};
+use crate::disk::{beside, create_folder, local_path, resolve};
+use crate::ducklake::working;
 use crate::error::{Context, Result, bail, error};
 use crate::host::Connection;
-use crate::lake::frozen::{Placement, WorkingCatalog};
-use crate::lake::working;
+use crate::repo::frozen::{Placement, WorkingCatalog};
 use crate::runtime::Database;
 use crate::storage::Medium;
 use crate::store::{OpenOptions, locks_folder};
-use crate::wal::{Guard, Lock, Locks};
 use crate::{fault, live, sql};
+use lakefront_core::ports::{Guard, Lock, Mode};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -32,7 +32,7 @@ impl Checkout {
         let file = self.file()?;
         let earlier = database.find(&self.name);
         let earlier =
-            earlier.filter(|open| open.options.catalog.is_some() && open.store.lake.catalog.file() == Some(&file));
+            earlier.filter(|open| open.options.catalog.is_some() && open.store.lake().catalog.file() == Some(&file));
         let tuning = earlier.map(|open| open.options.tuning);
         let state = {
             let connection = database.pool.get()?;
@@ -173,7 +173,8 @@ impl Checkout {
 fn exclude_openers(file: &Path) -> Result<Guard> {
     let folder = locks_folder(file);
     create_folder(&folder)?;
-    let guard = Locks::Folder(folder).acquire(Lock::Open, Mode::Exclusive, Duration::from_secs(2))?;
+    let guard =
+        crate::coordination::folder_locks(folder).acquire(Lock::Open, Mode::Exclusive, Duration::from_secs(2))?;
     guard.ok_or_else(|| {
         error!(Unavailable, "{} is open elsewhere: close it there, or choose another path", file.display())
     })

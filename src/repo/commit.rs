@@ -9,14 +9,15 @@ use super::index::{Index, Keys};
 use super::scratch::Scratch;
 use super::working::{Base, Place, State, upload_folder};
 use super::{RefKind, Repository};
+use crate::ducklake::Lake;
 use crate::error::{Context, Error, Result, bail, error};
 use crate::host::Connection;
-use crate::lake::frozen::{Frozen, STORAGE_VERSION, WorkingCatalog};
-use crate::lake::{Lake, books};
+use crate::ids::SnapshotId;
+use crate::repo::frozen::{Frozen, STORAGE_VERSION, WorkingCatalog};
 use crate::runtime::Database;
 use crate::storage::{Access, Condition};
 use crate::time::now_micros;
-use crate::{fault, sql};
+use crate::{fault, sql, system_tables};
 
 pub struct Commit {
     pub message: String,
@@ -115,9 +116,9 @@ impl Commit {
         let uploads = repository.files_to_upload(&files, &waiting)?;
         let (snapshot_id, tables) = (frozen.last_snapshot()?, frozen.tables()?);
         let mut keys = Keys::new();
-        if tables.iter().any(|table| table.schema == books::SCHEMA && table.name == "keys") {
+        if tables.iter().any(|table| table.schema == system_tables::SCHEMA && table.name == "keys") {
             repository.share_access(connection)?;
-            keys = books::keys(connection, lake, snapshot_id)?;
+            keys = system_tables::keys(connection, lake, SnapshotId(snapshot_id))?;
         }
         repository.check_conditional_writes()?;
         repository.upload(&uploads, &waiting, self.report_progress)?;

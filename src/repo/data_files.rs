@@ -5,7 +5,7 @@ use super::format::is_lake_file;
 use crate::disk::sync_path;
 use crate::error::{Context, Result, bail, error};
 use crate::fault;
-use crate::lake::frozen::File;
+use crate::repo::frozen::File;
 use crate::storage::Condition;
 use std::collections::{BTreeSet, HashSet};
 use std::io::Write;

@@ -4,7 +4,8 @@ use super::Repository;
 use super::index::{full_name, is_users};
 use crate::error::Result;
 use crate::host::Connection;
-use crate::lake::frozen::{FrozenColumn, FrozenTable};
+use crate::ids::ColumnId;
+use crate::repo::frozen::{FrozenColumn, FrozenTable};
 
 pub struct Difference {
     pub table: String,
@@ -55,7 +56,7 @@ fn compare_tables(old: Option<&FrozenTable>, new: Option<&FrozenTable>) -> Vec<D
 }
 
 /// Compares the fields of one column in each table, or with `None` the tables' own columns.
-fn compare_columns(tables: [&FrozenTable; 2], parents: [Option<i64>; 2], prefix: &str, changes: &mut Vec<Change>) {
+fn compare_columns(tables: [&FrozenTable; 2], parents: [Option<ColumnId>; 2], prefix: &str, changes: &mut Vec<Change>) {
     // A field's id is above its parent's. The test keeps a damaged catalog from making this endless.
     let [old, new] = [0, 1].map(|side| -> Vec<_> {
         let is_field = |column: &&FrozenColumn| column.parent == parents[side] && Some(column.id) > parents[side];

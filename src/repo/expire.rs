@@ -58,11 +58,11 @@ impl Repository {
         let open: Vec<_> = (survey.versions.values().rev())
             .filter(|version| !is_marked(version) || version.parts().any(|part| survey.has(&version.id, &part.path)))
             .collect();
-        let doomed: Vec<_> =
+        let pending_letters: Vec<_> =
             open.iter().copied().filter(|version| is_marked(version) || !spared.contains_key(&version.id)).collect();
-        let refs = if dry_run { survey.refs.clone() } else { self.remove(&doomed)? };
+        let refs = if dry_run { survey.refs.clone() } else { self.remove(&pending_letters)? };
         let held = holders(&refs);
-        for version in doomed {
+        for version in pending_letters {
             spared.remove(&version.id);
             spared.extend(held.get(&version.id).map(|reason| (version.id.clone(), reason.clone())));
         }

@@ -6,7 +6,7 @@ use super::refs::Refs;
 use super::scratch::Scratch;
 use crate::error::{Context, Result, bail};
 use crate::host::Connection;
-use crate::lake::frozen::{File, Frozen};
+use crate::repo::frozen::{File, Frozen};
 use crate::storage::Entry;
 use sha2::{Digest, Sha256};
 use std::collections::BTreeMap;

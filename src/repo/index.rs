@@ -3,14 +3,14 @@
 use super::Repository;
 use super::format::{self, Version};
 use crate::error::{Context, Result};
-use crate::lake::books;
-use crate::lake::frozen::FrozenTable;
-use crate::sql;
+use crate::ids::{ColumnId, TableId};
+use crate::repo::frozen::FrozenTable;
+use crate::{sql, system_tables};
 use serde_json::{Map, Value, json};
 use std::collections::{HashMap, HashSet};
 
 /// The ids of each table's key columns, by the table's id.
-pub type Keys = HashMap<i64, Vec<i64>>;
+pub type Keys = HashMap<TableId, Vec<ColumnId>>;
 
 /// Held as plain JSON, so that what other tools added is carried forward.
 #[derive(Default)]
@@ -45,7 +45,7 @@ impl Index {
 }
 
 pub(super) fn is_users(table: &FrozenTable) -> bool {
-    table.schema != books::SCHEMA
+    table.schema != system_tables::SCHEMA
 }
 
 /// `schema.table`, with quotes only where it would be misread without.
@@ -54,7 +54,7 @@ pub(super) fn full_name(table: &FrozenTable) -> String {
     format!("{}.{}", part(&table.schema), part(&table.name))
 }
 
-fn table_entry(old: &Value, table: &FrozenTable, key: Option<&Vec<i64>>) -> Value {
+fn table_entry(old: &Value, table: &FrozenTable, key: Option<&Vec<ColumnId>>) -> Value {
     let by = |list: &'static str, field: &'static str| -> HashMap<_, _> {
         items(&old[list]).filter_map(|item| Some((item[field].as_str()?, item))).collect()
     };

@@ -1,7 +1,7 @@
 //! Repositories of frozen catalogs, and the working catalogs that are checked out of them.
 //!
 //! A repository is only files. A version is written once, and becomes visible when a conditional write moves a ref to
-//! it. The catalogs themselves are made by `lake::frozen`.
+//! it. The catalogs themselves are made by `frozen`.
 
 mod attach;
 mod checkout;
@@ -10,6 +10,7 @@ mod data_files;
 mod diff;
 mod expire;
 mod format;
+mod frozen;
 mod gc;
 mod history;
 mod index;

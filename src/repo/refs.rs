@@ -4,7 +4,7 @@ use super::format::{self, BRANCHES, TAGS, check_name, is_id};
 use super::{Repository, listed};
 use crate::error::{Context, Result, bail};
 use crate::storage::{Condition, Medium};
-use crate::time::{Backoff, WAIT_LIMIT};
+use crate::time::{WAIT_LIMIT, backoff};
 use crate::{fault, sql};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -142,7 +142,7 @@ impl Repository {
 
     /// Moves a ref to `to` if it holds `from`, and returns what it holds afterwards. After an error it may have moved.
     pub(super) fn move_ref(&self, full_name: &str, from: Option<&str>, to: &str) -> Result<Option<String>> {
-        let mut backoff = Backoff::new(WAIT_LIMIT, LONGEST_PAUSE);
+        let mut backoff = backoff(WAIT_LIMIT, LONGEST_PAUSE);
         let mut last_write = Ok(false);
         loop {
             let (held, condition) = self.read_ref_for_update(full_name)?;
@@ -164,7 +164,7 @@ impl Repository {
 
     /// Brings one ref up to date in `refs.json`.
     pub(super) fn summarise(&self, full_name: &str) -> Result<()> {
-        let mut backoff = Backoff::new(WAIT_LIMIT, LONGEST_PAUSE);
+        let mut backoff = backoff(WAIT_LIMIT, LONGEST_PAUSE);
         loop {
             let stored = self.storage.get(SUMMARY)?;
             let mut summary = match stored.as_ref().and_then(|object| format::from_json(&object.bytes).ok()) {

@@ -1,11 +1,12 @@
 //! What a working catalog remembers, in the file beside it: its repository, its branch and the version it stands on.
 
 use super::{RefKind, Repository, format};
-use crate::disk::{FileLock, Mode, beside, sync_path};
+use crate::disk::{FileLock, beside, sync_path};
+use crate::ducklake::working::STATE_SUFFIX;
 use crate::error::{Context, Result, bail};
-use crate::lake::frozen::WorkingCatalog;
-use crate::lake::working::STATE_SUFFIX;
+use crate::repo::frozen::WorkingCatalog;
 use crate::time::{WAIT_LIMIT, poll};
+use lakefront_core::ports::Mode;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 

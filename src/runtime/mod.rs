@@ -11,9 +11,9 @@ mod worker;
 pub use open_lake::OpenLake;
 pub use shutdown::KEEP_ALIVE;
 
+use crate::ducklake::check_name_is_free;
 use crate::error::{Context, Result, bail, error};
 use crate::host::{Connection, Pool, Signal};
-use crate::lake::check_name_is_free;
 use crate::live;
 use crate::store::{OpenOptions, Store};
 use crate::time::{WAIT_LIMIT, poll, uninterruptible};
@@ -68,7 +68,7 @@ impl Database {
         }
         // If the database has been let go of, that is the cause.
         self.pool.get_unchecked()?;
-        let open: Vec<_> = self.lakes().iter().map(|lake| format!("'{}'", lake.store.lake.name)).collect();
+        let open: Vec<_> = self.lakes().iter().map(|lake| format!("'{}'", lake.store.lake().name)).collect();
         let choice = if open.is_empty() { String::new() } else { format!(", or name {}", open.join(" or ")) };
         bail!(Invalid, "no lake named '{name}' is open: call lakefront_open first{choice}")
     }
@@ -90,24 +90,24 @@ impl Database {
         self.forget_detached(&connection)?;
         let outcome = match self.find(name) {
             Some(lake) => lake.open_again(&connection, &options).map(|()| (lake, false)),
-            None => self.start(&connection, name, options).map(|lake| (lake.clone(), lake.store.created)),
+            None => self.start(&connection, name, options),
         };
         shutdown::hook_exit();
         outcome.context(|| format!("cannot open lake '{name}'"))
     }
 
-    fn start(&self, connection: &Connection, name: &str, options: OpenOptions) -> Result<Arc<OpenLake>> {
+    fn start(&self, connection: &Connection, name: &str, options: OpenOptions) -> Result<(Arc<OpenLake>, bool)> {
         if options.catalog.is_some() {
             check_name_is_free(connection, name)?;
         }
         check_name_is_free(connection, &live::database_name(name))?;
-        let store = Store::open(connection, name, &options)?;
+        let (store, created) = Store::open(connection, name, &options)?;
         let lake = Arc::new(OpenLake::new(store, options, self.pool.clone()));
         lake.live.views.attach(connection).inspect_err(|_| drop(lake.store.close(connection)))?;
         // A view finds its lake here, from the moment it is made.
         self.lakes.write().insert(name.to_ascii_lowercase(), lake.clone());
         lake.start(connection).inspect_err(|_| drop(self.remove(connection, &lake)))?;
-        Ok(lake)
+        Ok((lake, created))
     }
 
     /// Closes the lake even if its last flush fails. What is pending then waits for the next open.
@@ -132,7 +132,7 @@ impl Database {
     }
 
     fn remove(&self, connection: &Connection, lake: &OpenLake) -> Result<()> {
-        self.lakes.write().remove(&lake.store.lake.name.to_ascii_lowercase());
+        self.lakes.write().remove(&lake.store.lake().name.to_ascii_lowercase());
         uninterruptible(|| lake.finish(connection))
     }
 
@@ -140,7 +140,7 @@ impl Database {
     fn forget_detached(&self, connection: &Connection) -> Result<()> {
         for lake in self.lakes() {
             lake.forget_detached_replicas(connection)?;
-            if !lake.store.lake.is_attached(connection)? {
+            if !lake.store.lake().is_attached(connection)? {
                 self.remove(connection, &lake)?;
             }
         }

@@ -4,13 +4,15 @@ use super::replicas::Replicas;
 use super::sandbox::Sandbox;
 use super::upkeep::Upkeep;
 use super::worker::Worker;
-use crate::error::{Context, Kind, Result, bail};
-use crate::flush::{self, Doomed, Flushed, Meter, Scope};
+use crate::dead_letters::PendingLetters;
+use crate::error::{Context, Error, Kind, Result, bail};
 use crate::host::{Connection, InUse, Pool};
 use crate::live::Live;
 use crate::s3::{self, S3Options};
-use crate::store::{OpenOptions, Store};
-use crate::write::{self, Write, Written};
+use crate::store::{OpenOptions, Store, Written};
+use crate::symptom::Symptom;
+use crate::write::{self, Write};
+use lakefront_core::flush::{Flushed, Scope};
 use parking_lot::Mutex;
 use std::sync::Arc;
 
@@ -20,9 +22,9 @@ pub struct OpenLake {
     /// Without `s3`, which can be replaced.
     pub options: OpenOptions,
     s3: Mutex<Option<S3Options>>,
-    pub doomed: Doomed,
+    pub pending_letters: PendingLetters,
     pub(super) pool: Arc<Pool>,
-    pub(super) meter: Meter,
+
     pub(super) worker: Worker,
     pub(super) replicas: Replicas,
     pub(super) upkeep: Upkeep,
@@ -33,15 +35,15 @@ pub struct OpenLake {
 impl OpenLake {
     pub(super) fn new(store: Store, mut options: OpenOptions, pool: Arc<Pool>) -> Self {
         Self {
-            live: Live::new(&store.lake.name),
+            live: Live::new(&store.lake().name),
             store,
             s3: Mutex::new(options.s3.take()),
             options,
             _in_use: pool.begin_use(),
             sandbox: Sandbox::default(),
             pool,
-            doomed: Doomed::default(),
-            meter: Meter::default(),
+            pending_letters: PendingLetters::default(),
+
             upkeep: Upkeep::default(),
             worker: Worker::new(),
             replicas: Replicas::default(),
@@ -53,7 +55,7 @@ impl OpenLake {
         let run = || {
             let connection = self.pool.get()?;
             let outcome = work(&self.store, &connection);
-            if !outcome.as_ref().is_err_and(|cause| cause.kind != Kind::Invalid) {
+            if outcome.as_ref().map_or_else(has_named_a_table, |_| true) {
                 // The outcome stands, whatever becomes of this. The watcher tries again, and reports.
                 let _ = self.sync_views(&connection);
             }
@@ -63,27 +65,17 @@ impl OpenLake {
     }
 
     pub fn named<T>(&self, outcome: Result<T>) -> Result<T> {
-        outcome.context(|| format!("lake '{}'", self.store.lake.name))
+        outcome.context(|| format!("lake '{}'", self.store.lake().name))
     }
 
     pub fn write(&self, write: &Write) -> Result<Written> {
         self.named(self.check_can_flush().context(|| "nothing was written"))?;
-        self.named(self.meter.wait_for_room(&self.store))?;
-        let written = write::write(&self.store, &self.pool, write).inspect_err(|cause| {
-            // A refused call has named its table too.
-            if cause.kind == Kind::Invalid {
+        let written = self.named(write::write(&self.store, &self.pool, write)).inspect_err(|cause| {
+            if has_named_a_table(cause) {
                 let _ = self.pool.get().and_then(|connection| self.sync_views(&connection));
             }
-        });
-        let written = self.named(written)?;
-        if let Some(lsn) = written.lsn.filter(|_| !written.duplicate) {
-            self.meter.add(lsn, written.row_count, written.bytes);
-            self.wake_flusher_if_due();
-            if self.meter.is_time_to_look(&self.store, written.bytes) {
-                // The write is durable, and must not be reported as failed.
-                let _ = self.pool.get().and_then(|connection| self.store.position(&connection));
-            }
-        }
+        })?;
+        self.wake_flusher_if_due();
         if !self.live.views.are_current(&written.schema) {
             // The write is durable, and must not be reported as failed.
             let _ = self.pool.get().and_then(|connection| self.live.views.sync(&connection, &written.schema));
@@ -95,14 +87,19 @@ impl OpenLake {
     pub fn flush(&self, connection: &Connection, scope: Scope) -> Result<Flushed> {
         let flushed = self.flush_by_any_keys(connection, scope);
         // Some tables may have been flushed even if others failed.
-        let backlog = self.meter.refresh(&self.store).map(|backlog| self.live.evict(&self.store, backlog.flushed));
-        flushed.and_then(|flushed| backlog.map(|()| flushed))
+        let evicted = self.evict_flushed();
+        flushed.and_then(|flushed| evicted.map(|()| flushed))
+    }
+
+    /// Measures the backlog, and frees the entries that have left it.
+    pub(super) fn evict_flushed(&self) -> Result<()> {
+        self.store.node().measure_backlog().map(|backlog| self.live.evict(&self.store, backlog.flushed))
     }
 
     fn flush_by_any_keys(&self, connection: &Connection, scope: Scope) -> Result<Flushed> {
-        let flush = || flush::flush(&self.store, connection, scope)?.whole();
+        let flush = || self.store.session(connection).flush(scope)?.whole();
         match flush() {
-            Err(cause) if cause.message.contains("HTTP") && self.retire_refused_keys(connection) => flush(),
+            Err(cause) if Symptom::HttpFailed.is_in(&cause) && self.retire_refused_keys(connection) => flush(),
             outcome => outcome,
         }
     }
@@ -114,7 +111,7 @@ impl OpenLake {
 
     /// Whether the option's keys no longer worked, and a secret of the user's own has taken over.
     pub fn retire_refused_keys(&self, connection: &Connection) -> bool {
-        let is_retired = self.s3().is_some() && s3::retire_secret(connection, &self.store.lake.data_path);
+        let is_retired = self.s3().is_some() && s3::retire_secret(connection, &self.store.lake().data_path);
         if is_retired {
             self.s3.lock().take();
         }
@@ -122,12 +119,12 @@ impl OpenLake {
     }
 
     pub(super) fn sync_views(&self, connection: &Connection) -> Result<()> {
-        self.live.views.sync(connection, &self.store.dated_schema(connection)?)
+        self.live.views.sync(connection, &self.store.session(connection).schema()?)
     }
 
     pub(super) fn start(self: &Arc<Self>, connection: &Connection) -> Result<()> {
         self.sync_views(connection)?;
-        self.meter.refresh(&self.store)?;
+        self.store.node().measure_backlog()?;
         // Storage may be down while the log takes writes. Maintenance tries again, and reports.
         let _ = crate::maintain::claim(&self.store, connection);
         self.start_worker()
@@ -141,7 +138,7 @@ impl OpenLake {
             bail!(Invalid, "it is open with other options ({}): call lakefront_close first", differences.join(", "));
         }
         if let Some(s3) = &options.s3 {
-            s3.create_secret(connection, &self.store.lake.data_path)?;
+            s3.create_secret(connection, &self.store.lake().data_path)?;
             *self.s3.lock() = Some(s3.clone());
         }
         self.live.views.attach_if_missing(connection)?;
@@ -149,7 +146,7 @@ impl OpenLake {
     }
 
     pub(super) fn last_flush(&self, connection: &Connection) -> Result<()> {
-        if !self.store.read_only && flush::paused_for(&self.store)?.is_none() {
+        if !self.store.is_read_only() && self.store.node().paused_for()?.is_none() {
             self.flush_by_any_keys(connection, Scope::All)?;
         }
         Ok(())
@@ -159,4 +156,10 @@ impl OpenLake {
         self.end_worker();
         self.close_replicas(connection).and(self.live.views.detach(connection)).and(self.store.close(connection))
     }
+}
+
+/// A call that was refused for its input has still named a table, whose view the user may read next. After any other
+/// error, the lake may be out of reach.
+fn has_named_a_table(cause: &Error) -> bool {
+    cause.kind == Kind::Invalid
 }

@@ -9,7 +9,6 @@ use crate::time::{WAIT_LIMIT, poll};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
 
 /// By name, in lower case.
@@ -73,7 +72,7 @@ impl Database {
         for lake in self.lakes() {
             for Running { replica, .. } in lake.replicas.lock().values() {
                 let path = replica.options.path.as_ref().map(|path| path.display().to_string());
-                let about = row![&replica.name, &lake.store.lake.name, path, replica.options.follow];
+                let about = row![&replica.name, &lake.store.lake().name, path, replica.options.follow];
                 rows.push(Row([about.0, replica.status().0].concat()));
             }
         }
@@ -93,7 +92,7 @@ impl OpenLake {
         let (replica, synced) = Replica::open(&self.store, connection, name, options)?;
         let (replica, mut replicas) = (Arc::new(replica), self.replicas.lock());
         let start = || {
-            if self.store.is_abandoned.load(Ordering::Relaxed) {
+            if self.store.is_abandoned() {
                 bail!(Closed, "its lake was closed meanwhile");
             }
             let (lake, replica) = (self.clone(), replica.clone());

@@ -3,6 +3,7 @@
 
 use super::OpenLake;
 use crate::error::{Error, Result, error};
+use crate::symptom::Symptom;
 use crate::{disk, sql};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -32,17 +33,17 @@ impl OpenLake {
 
     /// DuckDB does not show the value of `disabled_filesystems`. A folder costs next to nothing to try again and again.
     pub(super) fn watch_sandbox(&self) -> Result<()> {
-        if self.stands_for_lease() && disk::local_path(&self.store.lake.data_path).is_some() {
+        if self.stands_for_lease() && disk::local_path(&self.store.lake().data_path).is_some() {
             self.try_data_path()?;
         }
         self.check_can_flush()
     }
 
     fn try_data_path(&self) -> Result<()> {
-        let no_file = sql::literal(&format!("{}lakefront-probe", sql::glob(&self.store.lake.data_path)));
+        let no_file = sql::literal(&format!("{}lakefront-probe", sql::glob(&self.store.lake().data_path)));
         // Any other error is of storage that is down, and may come back.
         if let Err(cause) = self.pool.get()?.execute(&format!("FROM glob({no_file})"))
-            && cause.message.starts_with("Permission Error")
+            && Symptom::Sandboxed.is_in(&cause)
         {
             self.sandbox.refusal.get_or_init(|| {
                 error!(

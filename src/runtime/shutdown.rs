@@ -4,6 +4,7 @@
 use super::Database;
 use crate::error::{Kind, Result};
 use crate::host::{self, Connection, Pool, Section};
+use crate::symptom::Symptom;
 use crate::time::poll;
 use parking_lot::Mutex;
 use std::ffi::CStr;
@@ -68,7 +69,7 @@ impl Database {
                     database.release();
                 } else if let Some(_lifecycle) = database.lifecycle.try_lock().filter(|_| turn % 5 == 0) {
                     // It is tried again in a second.
-                    let _ = host::guard(|| database.forget_detached(&*database.pool.get_unchecked()?));
+                    let _ = crate::error::guard(|| database.forget_detached(&*database.pool.get_unchecked()?));
                 }
             }
         })?;
@@ -101,15 +102,15 @@ impl Database {
         };
         // After a fatal error DuckDB runs no query, and the user can only start over.
         self.released.is_locked()
-            || host::guard(look)
-                .unwrap_or_else(|cause| cause.kind == Kind::Closed || cause.message.contains("invalidated"))
+            || crate::error::guard(look)
+                .unwrap_or_else(|cause| cause.kind == Kind::Closed || Symptom::Invalidated.is_in(&cause))
     }
 
     /// Those that DuckLake holds because a commit of ours failed. Too high a count would close the lakes under a user.
     fn leaked_connections(&self, connection: &Connection) -> Result<usize> {
-        let leaked = |lake: &Arc<super::OpenLake>| match lake.store.lake.failed_commits.load(Ordering::SeqCst) {
+        let leaked = |lake: &Arc<super::OpenLake>| match lake.store.lake().leaked_connections() {
             0 => Ok(0),
-            count => Ok(if lake.store.lake.is_attached(connection)? { count } else { 0 }),
+            count => Ok(if lake.store.lake().is_attached(connection)? { count } else { 0 }),
         };
         self.lakes().iter().map(leaked).sum()
     }
@@ -131,15 +132,15 @@ impl Database {
                 let Ok(connection) = lake.pool.get_unchecked() else { return };
                 let _ = (lake.pool.get().and_then(|connection| lake.last_flush(&connection)), lake.finish(&connection));
                 // An adopted lake is still attached, and what DuckLake has leaked would keep the database open.
-                if lake.store.lake.is_attached(&connection).unwrap_or(false) {
-                    let _ = (lake.store.twin.detach(&connection), lake.store.lake.detach(&connection));
+                if lake.store.lake().is_attached(&connection).unwrap_or(false) {
+                    let _ = lake.store.detach(&connection);
                 }
             })
         };
         let threads: Vec<_> = lakes.iter().flat_map(close).collect();
         let are_done = || Ok(threads.iter().all(JoinHandle::is_finished).then_some(()));
         if !matches!(poll(LAST_FLUSH, are_done), Ok(Some(()))) {
-            lakes.iter().for_each(|lake| lake.store.is_abandoned.store(true, Ordering::Relaxed));
+            lakes.iter().for_each(|lake| lake.store.abandon());
             let _ = poll(GRACE, || {
                 self.pool.interrupt();
                 are_done()

@@ -2,29 +2,33 @@
 
 use super::OpenLake;
 use crate::data::{Row, row};
+use crate::dead_letters;
 use crate::error::Result;
-use crate::flush::dead_letters;
-use crate::time::now_micros;
-use crate::wal::{Backlog, Control};
+use crate::ids::Lsn;
+use crate::time::SystemClock;
+use lakefront_core::log::Backlog;
+use lakefront_core::ports::Control;
 use std::time::Duration;
 
 impl OpenLake {
     pub fn status(&self) -> Row {
-        let (backlog, control, dead_letters, failure) = match self.look_up_status() {
-            Ok((backlog, control, dead_letters)) => (backlog, Some(control), Some(dead_letters), None),
-            Err(cause) => (self.meter.estimate(), None, None, Some(cause.redacted())),
+        let (backlog, lag, control, dead_letters, failure) = match self.look_up_status() {
+            Ok((backlog, held_for, control, dead_letters)) => {
+                (backlog, held_for, Some(control), Some(dead_letters), None)
+            }
+            Err(cause) => (self.store.node().estimated_backlog(), None, None, None, Some(cause.redacted())),
         };
-        let lsn = |lsn: u64| self.store.has_wal().then_some(lsn);
-        let lag = backlog.since.map_or(0, |since| now_micros() - since).max(0);
+        let lsn = |lsn: Lsn| self.store.write_path().show(lsn);
+        let lag = lag.or(backlog.age(&SystemClock)).unwrap_or_default();
         row![
-            &self.store.lake.name,
-            self.store.write_path.name(),
+            &self.store.lake().name,
+            self.store.write_path().kind().name(),
             self.is_flusher(),
             lsn(backlog.last.max(backlog.flushed)),
             lsn(backlog.flushed),
             backlog.rows,
             backlog.bytes,
-            Duration::from_micros(lag as u64),
+            lag,
             control.as_ref().and_then(|control| control.last_flush_at),
             control.and_then(|control| control.last_maintained_at),
             dead_letters,
@@ -32,20 +36,23 @@ impl OpenLake {
         ]
     }
 
-    fn look_up_status(&self) -> Result<(Backlog, Control, u64)> {
+    /// The backlog takes in the tables that are held back. The duration is the age of their oldest entry.
+    fn look_up_status(&self) -> Result<(Backlog, Option<Duration>, Control, u64)> {
         let (store, connection) = (&self.store, self.pool.get()?);
         let position = store.position(&connection)?;
-        if !store.read_only {
-            store.log.note_flush(position.history, position.watermark.lsn)?;
-        }
-        let mut backlog = store.log.backlog(&Backlog::default())?;
+        store.session(&connection).note_flush(&position)?;
+        let mut backlog = store.log().backlog()?;
         for held in position.watermark.held.values() {
             (backlog.rows, backlog.bytes) = (backlog.rows + held.rows, backlog.bytes + held.bytes);
             backlog.flushed = backlog.flushed.min(held.lsn);
         }
-        if !position.watermark.held.is_empty() {
-            backlog.since = store.log.first_after(backlog.flushed)?.map(|(_, age)| now_micros() - age);
-        }
-        Ok((backlog, store.log.control()?, dead_letters::count(store, &connection, &self.doomed)?))
+        let oldest_held =
+            if position.watermark.held.is_empty() { None } else { store.log().first_after(backlog.flushed)? };
+        Ok((
+            backlog,
+            oldest_held.map(|entry| entry.age),
+            store.log().control()?,
+            dead_letters::count(store, &connection, &self.pending_letters)?,
+        ))
     }
 }

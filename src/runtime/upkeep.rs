@@ -4,6 +4,7 @@ use super::OpenLake;
 use crate::data::Row;
 use crate::error::{Error, Kind, Result, bail};
 use crate::host::Connection;
+use crate::ids::SnapshotId;
 use crate::maintain::{self, Options, Run};
 use crate::s3::S3Options;
 use crate::time::{micros, now_micros};
@@ -16,7 +17,7 @@ const RETRY: Duration = Duration::from_secs(60);
 #[derive(Default)]
 pub struct Upkeep {
     /// The snapshot at which the lake's files were last looked over.
-    tidied: Mutex<Option<i64>>,
+    tidied: Mutex<Option<SnapshotId>>,
     /// When the oldest snapshot was made. The schedule of a lake that was never maintained starts there.
     born: Mutex<Option<i64>>,
     failure: Mutex<Option<(Instant, Error)>>,
@@ -25,7 +26,7 @@ pub struct Upkeep {
 impl OpenLake {
     pub fn maintain(&self, connection: &Connection, options: Options) -> Result<Vec<Row>> {
         let rows = self.run(connection, self.s3().as_ref(), options, &|| Ok(())).all_steps()?;
-        self.live.evict(&self.store, self.meter.refresh(&self.store)?.flushed);
+        self.evict_flushed()?;
         Ok(rows)
     }
 
@@ -41,16 +42,16 @@ impl OpenLake {
 
     /// A working catalog changes only when its user says so.
     fn maintains_itself(&self) -> bool {
-        !self.store.tuning.maintain_interval.is_zero() && !self.store.lake.is_working_catalog()
+        !self.store.tuning().maintain_interval.is_zero() && !self.store.lake().is_working_catalog()
     }
 
     /// The schedule is in the log, so it goes on after a restart and in another process.
     pub(super) fn maintain_if_due(&self) -> Result<()> {
-        let interval = self.store.tuning.maintain_interval;
+        let interval = self.store.tuning().maintain_interval;
         if !self.maintains_itself() {
             return Ok(());
         }
-        let last = self.store.log.control()?.last_maintained_at.map_or_else(|| self.born(), Ok)?;
+        let last = self.store.log().control()?.last_maintained_at.map_or_else(|| self.born(), Ok)?;
         if now_micros() - last < micros(interval) {
             return Ok(());
         }
@@ -65,7 +66,7 @@ impl OpenLake {
 
     fn born(&self) -> Result<i64> {
         let mut born = self.upkeep.born.lock();
-        let time = born.map_or_else(|| self.store.lake.oldest_time(&*self.pool.get()?), Ok)?;
+        let time = born.map_or_else(|| self.store.lake().oldest_time(&*self.pool.get()?), Ok)?;
         Ok(*born.insert(time))
     }
 
@@ -74,7 +75,7 @@ impl OpenLake {
         let snapshot = self.store.snapshot(&*self.pool.get()?)?.id;
         if *self.upkeep.tidied.lock() != Some(snapshot) {
             self.in_background(|run| {
-                maintain::purge_books(run.store, run.connection)?;
+                maintain::purge_system_tables(run.store, run.connection)?;
                 if self.maintains_itself() { maintain::compact_crowded(run) } else { Ok(()) }
             })?;
             *self.upkeep.tidied.lock() = Some(snapshot);
@@ -89,8 +90,8 @@ impl OpenLake {
                 bail!(Closed, "this process no longer maintains the lake");
             }
             // Their own duties report the errors. Under steady writes this run may be long, and the WAL must not grow.
-            if self.meter.is_due(&self.store) {
-                let _ = self.flush_if_due().and_then(|()| crate::flush::trim(&self.store, &*self.pool.get()?, None));
+            if self.store.node().is_flush_due() {
+                let _ = self.flush_if_due().and_then(|()| self.trim());
             }
             Ok(())
         };

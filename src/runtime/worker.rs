@@ -3,18 +3,16 @@
 use super::{OpenLake, shutdown};
 use crate::error::{Error, Result};
 use crate::feed::CatalogWatch;
-use crate::flush::{self, Scope};
 use crate::host::{self, Signal};
 use crate::time::{WAIT_LIMIT, poll};
-use crate::wal::Hold;
+use lakefront_core::flush::Scope;
+use lakefront_core::lease::Lease;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-const LEASE: Duration = Duration::from_secs(6);
 const TICK: Duration = Duration::from_millis(250);
 /// How soon a duty that failed is tried again, at the soonest.
 const RETRY: Duration = Duration::from_millis(500);
@@ -27,7 +25,7 @@ struct Duty {
 }
 
 const WATCHER: &[Duty] = &[
-    Duty { name: "lease", period: Duration::from_secs(2), run: OpenLake::renew_lease },
+    Duty { name: "lease", period: Lease::RENEW_EVERY, run: OpenLake::renew_lease },
     Duty { name: "lost files", period: Duration::from_secs(2), run: OpenLake::put_back_lost_files },
     Duty { name: "data path", period: Duration::from_secs(2), run: OpenLake::watch_sandbox },
     Duty { name: "backlog", period: Duration::ZERO, run: OpenLake::watch_backlog },
@@ -38,19 +36,13 @@ const WATCHER: &[Duty] = &[
 const FLUSHER: &[Duty] = &[
     Duty { name: "flush", period: Duration::ZERO, run: OpenLake::flush_if_due },
     Duty { name: "held tables", period: Duration::from_secs(5), run: OpenLake::flush_held_tables },
-    Duty {
-        name: "trim",
-        period: Duration::from_secs(10),
-        run: |lake| flush::trim(&lake.store, &*lake.pool.get()?, None),
-    },
+    Duty { name: "trim", period: Duration::from_secs(10), run: OpenLake::trim },
     Duty { name: "publications", period: Duration::from_millis(900), run: OpenLake::follow_publications },
     Duty { name: "compaction", period: Duration::from_secs(5), run: OpenLake::tidy },
     Duty { name: "maintenance", period: Duration::from_millis(900), run: OpenLake::maintain_if_due },
 ];
 
 pub struct Worker {
-    owner: String,
-    pub is_flusher: AtomicBool,
     catalog: Mutex<CatalogWatch>,
     watcher: Signal,
     flusher: Signal,
@@ -61,9 +53,9 @@ pub struct Worker {
 
 impl Worker {
     pub fn new() -> Self {
-        let (is_flusher, watcher, flusher, threads, errors) = Default::default();
+        let (watcher, flusher, threads, errors) = Default::default();
         let catalog = Mutex::new(CatalogWatch::new());
-        Self { owner: uuid::Uuid::new_v4().to_string(), is_flusher, catalog, watcher, flusher, threads, errors }
+        Self { catalog, watcher, flusher, threads, errors }
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -79,7 +71,7 @@ impl Worker {
 
 impl OpenLake {
     pub(super) fn start_worker(self: &Arc<Self>) -> Result<()> {
-        let tick = self.store.tuning.flush_interval.clamp(Duration::from_millis(20), TICK);
+        let tick = self.store.tuning().flush_interval.clamp(Duration::from_millis(20), TICK);
         let lake = self.clone();
         let mut threads = self.worker.threads.lock();
         self.renew_lease()?;
@@ -88,7 +80,7 @@ impl OpenLake {
             let lake = self.clone();
             // If the pause cannot be read, the duties fail for the same reason, and report it.
             let may_work =
-                move |lake: &Self| lake.is_flusher() && !matches!(flush::paused_for(&lake.store), Ok(Some(_)));
+                move |lake: &Self| lake.is_flusher() && !matches!(lake.store.node().paused_for(), Ok(Some(_)));
             threads.push(host::spawn("flusher", move || {
                 lake.work(&lake.worker.flusher, Duration::from_secs(1), FLUSHER, || may_work(&lake));
             })?);
@@ -106,7 +98,7 @@ impl OpenLake {
                 if Instant::now() < *next_turn || signal.is_stopped() {
                     continue;
                 }
-                let outcome = host::guard(|| (duty.run)(self));
+                let outcome = crate::error::guard(|| (duty.run)(self));
                 *next_turn = Instant::now() + if outcome.is_ok() { duty.period } else { duty.period.max(RETRY) };
                 let mut errors = self.worker.errors.lock();
                 errors.remove(duty.name);
@@ -116,33 +108,35 @@ impl OpenLake {
     }
 
     pub(super) fn stands_for_lease(&self) -> bool {
-        self.store.tuning.flusher && !self.store.read_only
+        self.store.tuning().flusher && !self.store.is_read_only()
     }
 
     pub fn is_flusher(&self) -> bool {
-        self.worker.is_flusher.load(Ordering::Relaxed)
+        self.store.node().lease().is_ours()
     }
 
     fn renew_lease(&self) -> Result<()> {
         if self.stands_for_lease() {
-            let is_held = self.store.log.hold(Hold::Lease, &self.worker.owner, LEASE);
-            self.worker.is_flusher.store(matches!(is_held, Ok(true)), Ordering::Relaxed);
-            is_held?;
+            self.store.node().lease().renew()?;
         }
         Ok(())
     }
 
     /// A pause does not hold this: until it is done, a table cannot be read.
     fn put_back_lost_files(&self) -> Result<()> {
-        if !self.store.read_only && (self.is_flusher() || self.store.log.holder(Hold::Lease)?.is_none()) {
-            self.store.put_back_lost_files(&*self.pool.get()?)?;
+        if !self.store.is_read_only() && self.store.node().lease().is_ours_or_free()? {
+            self.store.session(&*self.pool.get()?).put_back_lost_files()?;
         }
         Ok(())
     }
 
+    pub(super) fn trim(&self) -> Result<()> {
+        self.store.session(&*self.pool.get()?).trim(None)
+    }
+
     fn follow_publications(&self) -> Result<()> {
         let Some(postgres) = self.store.postgres() else { return Ok(()) };
-        self.store.lake.follow_publications(&*self.pool.get()?, postgres)
+        self.store.lake().follow_publications(&*self.pool.get()?, postgres)
     }
 
     fn watch_schema(&self) -> Result<()> {
@@ -157,21 +151,21 @@ impl OpenLake {
     }
 
     fn watch_backlog(&self) -> Result<()> {
-        if self.store.has_wal() {
-            self.live.evict(&self.store, self.meter.refresh(&self.store)?.flushed);
+        if self.store.write_path().uses_log() {
+            self.evict_flushed()?;
             self.wake_flusher_if_due();
         }
         Ok(())
     }
 
     pub(super) fn wake_flusher_if_due(&self) {
-        if self.is_flusher() && self.meter.is_due(&self.store) {
+        if self.is_flusher() && self.store.node().is_flush_due() {
             self.worker.flusher.wake();
         }
     }
 
     pub(super) fn flush_if_due(&self) -> Result<()> {
-        if self.meter.is_due(&self.store) {
+        if self.store.node().is_flush_due() {
             self.flush(&*self.pool.get()?, Scope::Healthy)?;
             self.wake_flusher_if_due();
             shutdown::hook_exit_after_flush();
@@ -181,7 +175,7 @@ impl OpenLake {
 
     fn flush_held_tables(&self) -> Result<()> {
         let connection = self.pool.get()?;
-        if self.store.has_wal() && !self.store.position(&connection)?.watermark.held.is_empty() {
+        if !self.store.position(&connection)?.watermark.held.is_empty() {
             self.flush(&connection, Scope::All)?;
         }
         Ok(())
@@ -197,13 +191,12 @@ impl OpenLake {
     /// A thread that outlasts the wait is stuck in I/O. It can commit nothing, and ends when that returns.
     pub(super) fn end_worker(&self) {
         self.stop();
-        self.store.is_abandoned.store(true, Ordering::Relaxed);
+        self.store.abandon();
         let threads = std::mem::take(&mut *self.worker.threads.lock());
-        // Neither can fail in a way that matters: the wait has a limit, and the lease ends by itself.
+
+        // An interrupt only ends the wait sooner.
         let _ = poll(WAIT_LIMIT, || Ok(threads.iter().all(JoinHandle::is_finished).then_some(())));
         threads.into_iter().filter(JoinHandle::is_finished).for_each(|thread| drop(thread.join()));
-        if self.worker.is_flusher.swap(false, Ordering::Relaxed) {
-            let _ = self.store.log.hold(Hold::Lease, &self.worker.owner, Duration::ZERO);
-        }
+        self.store.node().lease().give_up();
     }
 }

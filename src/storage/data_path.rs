@@ -2,6 +2,7 @@
 
 use crate::error::{Result, bail};
 use crate::host::Connection;
+use crate::symptom::Symptom;
 use crate::{disk, sql};
 
 const OBJECT_STORES: [&str; 8] = ["s3", "s3a", "s3n", "gs", "gcs", "r2", "az", "azure"];
@@ -44,7 +45,7 @@ pub enum Depth {
 /// The files whose names begin with `prefix`. `folder` ends with a separator, and may be local.
 pub fn find(connection: &Connection, folder: &str, prefix: &str, depth: Depth) -> Result<Vec<String>> {
     match find_below(connection, folder, folder, prefix, depth) {
-        Err(cause) if has_scheme(folder, &DATA_LAKE) && cause.message.contains("path does not exist") => Ok(Vec::new()),
+        Err(cause) if has_scheme(folder, &DATA_LAKE) && Symptom::FolderIsMissing.is_in(&cause) => Ok(Vec::new()),
         found => found,
     }
 }

@@ -1,9 +1,10 @@
 //! A folder on this machine. `object_store`'s own has neither fsync nor conditional writes.
 
 use super::{Backend, Condition, Entry, Tag};
-use crate::disk::{FileLock, Mode, create_folder, resolve, sync_path};
+use crate::disk::{FileLock, create_folder, resolve, sync_path};
 use crate::error::{Result, bail};
 use crate::time::{WAIT_LIMIT, micros, poll};
+use lakefront_core::ports::Mode;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;

@@ -49,7 +49,12 @@ impl Server {
             }
         };
         let options = client_options(self.plain).with_default_headers(headers);
-        Ok(HttpBuilder::new().with_url(&self.origin).with_client_options(options).with_retry(retries()).build()?)
+        HttpBuilder::new()
+            .with_url(&self.origin)
+            .with_client_options(options)
+            .with_retry(retries())
+            .build()
+            .map_err(|cause| super::remote::explain(&cause))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::{Backend, Condition, Entry, Tag};
 use crate::error::{Error, Result, bail, error};
+use crate::symptom::Symptom;
 use crate::time::WAIT_LIMIT;
 use futures::{Stream, StreamExt, TryStreamExt};
 use object_store::path::Path;
@@ -72,7 +73,7 @@ impl Remote {
         mut items: impl Stream<Item = object_store::Result<T>> + Unpin,
         mut each: impl FnMut(T) -> Result<()>,
     ) -> Result<()> {
-        while let Some(item) = self.wait(0, items.try_next())?? {
+        while let Some(item) = self.wait(0, items.try_next())?.map_err(|cause| explain(&cause))? {
             each(item)?;
         }
         Ok(())
@@ -91,7 +92,9 @@ impl Drop for Remote {
 impl Backend for Remote {
     fn read(&self, key: &str, range: Option<Range<u64>>, out: &mut dyn Write) -> Result<Option<Tag>> {
         let options = GetOptions { range: range.map(Into::into), ..GetOptions::default() };
-        let Some(found) = present(self.wait(0, self.store.get_opts(&self.path(key)?, options))?)? else {
+        let Some(found) =
+            present(self.wait(0, self.store.get_opts(&self.path(key)?, options))?).map_err(|cause| explain(&cause))?
+        else {
             return Ok(None);
         };
         let tag = Tag(found.meta.e_tag.clone());
@@ -140,7 +143,7 @@ impl Backend for Remote {
         }
         // Of WebDAV writes that race to make a folder, all but one fail, and that can happen for each folder of the path.
         for _ in path.parts() {
-            if outcome.as_ref().is_err_and(|cause| cause.to_string().contains("performing MKCOL")) {
+            if outcome.as_ref().is_err_and(|cause| Symptom::FolderNotMade.is_in(&explain(cause))) {
                 outcome = send()?;
             }
         }
@@ -150,7 +153,7 @@ impl Backend for Remote {
             {
                 Ok(false)
             }
-            outcome => Ok(outcome.map(|_| true)?),
+            outcome => outcome.map(|_| true).map_err(|cause| explain(&cause)),
         }
     }
 
@@ -184,19 +187,16 @@ pub(super) fn common_folder<'a>(keys: &[&'a str]) -> &'a str {
     ends.into_iter().find(|end| keys.iter().all(|key| key.starts_with(&first[..=*end]))).map_or("", |end| &first[..end])
 }
 
-impl From<object_store::Error> for Error {
-    fn from(cause: object_store::Error) -> Self {
-        match cause {
-            object_store::Error::PermissionDenied { source, .. }
-            | object_store::Error::Unauthenticated { source, .. } => {
-                error!(Invalid, "access was denied: check the credentials in s3 => or token =>. {source}")
-            }
-            cause => {
-                // Why a request could not be sent is told only by the innermost cause.
-                let causes = std::iter::successors(Some(&cause as &dyn std::error::Error), |cause| cause.source());
-                let (text, root) = (cause.to_string(), causes.last().map(ToString::to_string).unwrap_or_default());
-                if text.contains(&root) { error!(Unavailable, "{text}") } else { error!(Unavailable, "{text}: {root}") }
-            }
+pub(super) fn explain(cause: &object_store::Error) -> Error {
+    match cause {
+        object_store::Error::PermissionDenied { source, .. } | object_store::Error::Unauthenticated { source, .. } => {
+            error!(Invalid, "access was denied: check the credentials in s3 => or token =>. {source}")
+        }
+        cause => {
+            // Why a request could not be sent is told only by the innermost cause.
+            let causes = std::iter::successors(Some(cause as &dyn std::error::Error), |cause| cause.source());
+            let (text, root) = (cause.to_string(), causes.last().map(ToString::to_string).unwrap_or_default());
+            if text.contains(&root) { error!(Unavailable, "{text}") } else { error!(Unavailable, "{text}: {root}") }
         }
     }
 }

@@ -46,7 +46,10 @@ pub(super) fn open(location: &str, options: Option<S3Options>) -> Result<(String
         builder = builder.with_token(token);
     }
     let prefix = Path::parse(prefix).map_err(|cause| error!(Invalid, "s3://{location} is not valid: {cause}"))?;
-    Ok((format!("s3://{bucket}/{prefix}"), Remote::start(builder.build()?, prefix, Protocol::S3)?))
+    Ok((
+        format!("s3://{bucket}/{prefix}"),
+        Remote::start(builder.build().map_err(|cause| super::remote::explain(&cause))?, prefix, Protocol::S3)?,
+    ))
 }
 
 /// Where requests go, and whether the bucket is part of the host's name.

@@ -2,10 +2,10 @@
 
 use super::{Commit, Position, Store};
 use crate::data::Table;
+use crate::ducklake::{DataFile, Doubts, REWRITE, compaction};
 use crate::error::Result;
 use crate::host::Connection;
-use crate::lake::{DataFile, Doubts, REWRITE, compaction};
-use crate::wal::Guard;
+use lakefront_core::ports::{Guard, Style};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -18,32 +18,22 @@ impl Store {
         self.lake.doubts(connection, &position.schema, table, position.snapshot)
     }
 
-    /// Before a commit, which would make wrong bounds of forgotten ones.
-    pub(super) fn mend_before(&self, connection: &Connection, commit: &Commit<'_>) -> Result<()> {
-        let Position { schema, snapshot, .. } = commit.position;
-        commit
-            .tables
-            .iter()
-            .try_for_each(|table| self.lake.mend_statistics(connection, schema, table, *snapshot).map(drop))
-    }
-
-    /// After a commit, which may have made DuckLake forget bounds. One that `compacts` may be half of a repair, so no rows
-    /// are moved after it.
-    pub(super) fn mend_after(&self, connection: &Connection, commit: &Commit<'_>, compacts: bool) -> Result<()> {
-        if self.snapshot(connection)?.schema_version != commit.position.snapshot.schema_version {
+    /// After a commit, which may have made DuckLake forget bounds.
+    pub(super) fn mend_after(&self, connection: &Connection, commit: &Commit<'_>) -> Result<()> {
+        let base = commit.position.snapshot;
+        if self.snapshot(connection)?.schema_version != base.schema_version {
             self.lake.date_schema_versions(connection)?;
         }
-        for id in commit.tables.iter().map(|table| table.id) {
+        // A commit without backups may be the first half of a repair, which moving rows would spoil.
+        let may_move_rows = commit.style != Style::WithoutBackups && commit.message != REWRITE;
+        for &id in commit.tables {
             let snapshot = self.snapshot(connection)?;
-            let schema = self.schema_at(connection, snapshot)?;
+            let schema = self.session(connection).schema_at(snapshot)?;
             let Some(table) = schema.tables.get(&id) else { continue };
             let outdated = &self.lake.doubts(connection, &schema, table, snapshot)?.outdated;
-            self.lake.mend_statistics(connection, &schema, table, snapshot)?;
-            let added = (commit.position.snapshot.id, snapshot.id);
-            self.lake.mend_nans(connection, &self.twin.name, (&schema, table), added)?;
+            self.lake.mend_after_commit(connection, self.attachment(), (&schema, table), (base, snapshot))?;
             if (1..=SMALL_TABLE_BYTES).contains(&outdated.iter().map(|file| file.bytes).sum())
-                && !compacts
-                && commit.message != REWRITE
+                && may_move_rows
                 && compaction::can_rewrite(table)
                 && self.lake.may_compact(connection, id)?
             {
@@ -65,10 +55,11 @@ impl Store {
         (files, rows): (&[DataFile], Range<u64>),
         lock: Option<&Guard>,
     ) -> Result<u64> {
-        self.twin.follow_options(connection, &self.lake)?;
-        let (attachment, doubts) = (&self.twin.name, self.doubts(connection, position, table)?);
-        let commit = Commit { attachment, message: REWRITE, position, tables: &[table], lock };
-        self.commit(connection, commit, || compaction::rewrite(connection, attachment, table, &doubts, files, rows))
+        let doubts = self.doubts(connection, position, table)?;
+        let commit = Commit { tables: &[table.id], lock, ..Commit::new(position, REWRITE) };
+        self.commit(connection, commit, |attachment| {
+            compaction::rewrite(connection, attachment, table, &doubts, files, rows)
+        })
     }
 
     /// Moves the table's live inlined rows to files, and returns their number. The deleted ones stay until they expire.
@@ -79,8 +70,10 @@ impl Store {
         table: &Table,
         lock: Option<&Guard>,
     ) -> Result<u64> {
-        let (attachment, doubts) = (&self.twin.name, self.doubts(connection, position, table)?);
-        let commit = Commit { attachment, message: REWRITE, position, tables: &[table], lock };
-        self.commit(connection, commit, || compaction::rewrite_inlined(connection, attachment, table, &doubts))
+        let doubts = self.doubts(connection, position, table)?;
+        let commit = Commit { tables: &[table.id], lock, ..Commit::new(position, REWRITE) };
+        self.commit(connection, commit, |attachment| {
+            compaction::rewrite_inlined(connection, attachment, table, &doubts)
+        })
     }
 }

@@ -1,44 +1,54 @@
-//! A lake together with its log and locks: what writers, readers and the flusher share. It runs no thread.
+//! An open lake: the core's protocol, joined to a DuckLake, its log and its write path. It runs no thread.
+//!
+//! Its fields are private, so that whoever changes the lake goes through [`Store::commit`] and misses no step.
 
-mod basis;
-mod commit;
 mod mend;
 mod open;
+mod opening;
 mod options;
-mod position;
-mod rejoin;
+mod port;
+mod rows;
 mod settings;
-mod visit;
+mod unopened;
+mod write_path;
 
-pub use basis::Checked;
-pub use commit::Commit;
-pub use open::locks_folder;
+pub use opening::locks_folder;
 pub use options::{OpenOptions, Tuning};
-pub use position::{DatedSchema, Position};
-pub use visit::{postgres_log, visit};
+pub use unopened::{open_log_only, postgres_log};
+pub use write_path::{WritePath, Written};
 
+use crate::coordination::{ConsumerTable, HoldTable};
+use crate::data::Changes;
+use crate::ducklake::{Activity, InternalAttachment, Lake, Schema};
 use crate::error::{Result, bail};
 use crate::host::{Connection, Required};
-use crate::lake::books::{self, Settings, WritePath};
-use crate::lake::{Activity, Lake, Twin};
+use crate::ids::SnapshotId;
+use crate::log::Log;
 use crate::pg::Session;
-use crate::wal::{Guard, Locks, Log};
+use crate::system_tables;
+use crate::system_tables::Settings;
+use lakefront_core::locks::Locks;
+use lakefront_core::ports::{Guard, Snapshot, Style};
+use lakefront_core::{node, ports};
 use parking_lot::Mutex;
+use port::{Port, Via};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+pub type Node = node::Node<Schema, Changes>;
+pub type DatedSchema = node::DatedSchema<Schema>;
+pub type Position = ports::Position<Schema>;
+pub type Commit<'a> = ports::Commit<'a, Schema>;
+
 pub struct Store {
-    pub lake: Lake,
-    pub twin: Twin,
-    pub log: Log,
-    pub locks: Locks,
-    pub write_path: WritePath,
-    pub read_only: bool,
-    pub tuning: Tuning,
-    /// Set when the host is going away. Long work ends at its next step.
-    pub is_abandoned: AtomicBool,
-    /// Whether this open made the lake.
-    pub created: bool,
+    node: Node,
+    lake: Lake,
+    internal: InternalAttachment,
+    path: &'static dyn WritePath,
+    consumers: ConsumerTable,
+    holds: HoldTable,
+    tuning: Tuning,
+    is_abandoned: AtomicBool,
     /// Whether the user attached the lake, and so will detach it.
     is_adopted: bool,
     /// The host's settings that are checked while the lake is open.
@@ -46,57 +56,121 @@ pub struct Store {
     lake_id: Option<String>,
     postgres: Option<Arc<Session>>,
     open_lock: Mutex<Option<Guard>>,
-    /// The newest that was loaded.
-    schema: Mutex<Option<DatedSchema>>,
-    /// The last that was found.
-    position: Mutex<Option<Position>>,
-    joined: Mutex<rejoin::Joined>,
-    rejoining: Mutex<()>,
-    checked: Mutex<Option<Checked>>,
 }
 
 impl Store {
-    /// The connection to a Postgres catalog's database.
-    pub fn postgres(&self) -> Option<&Session> {
-        self.postgres.as_deref()
+    /// The protocol's operations that need the lake, such as a flush.
+    pub fn session<'a>(&'a self, connection: &'a Connection) -> node::Session<'a, Port<'a>> {
+        self.node.session(Port { store: self, via: Via::Connection(connection) })
+    }
+
+    /// The protocol's operations that need no lake.
+    pub fn node(&self) -> &Node {
+        &self.node
+    }
+
+    /// Runs `work` in a transaction on the lake, and commits it durably. `work` is told which attachment to write to.
+    pub fn commit<T>(
+        &self,
+        connection: &Connection,
+        commit: Commit<'_>,
+        work: impl FnOnce(&str) -> Result<T>,
+    ) -> Result<T> {
+        let attachment = if commit.style == Style::Inlining { &self.lake.name } else { self.attachment() };
+        self.session(connection).commit(commit, || work(attachment))
+    }
+
+    /// The newest snapshot.
+    pub fn snapshot(&self, connection: &Connection) -> Result<Snapshot> {
+        self.session(connection).snapshot()
+    }
+
+    /// The newest schema.
+    pub fn schema(&self, connection: &Connection) -> Result<Arc<Schema>> {
+        Ok(self.session(connection).schema()?.schema)
+    }
+
+    pub fn position(&self, connection: &Connection) -> Result<Position> {
+        self.session(connection).position()
     }
 
     /// What the snapshots from `lo` to `hi` did, in order, less those that have expired.
-    pub fn activity(&self, connection: &Connection, lo: i64, hi: i64) -> Result<Vec<Activity>> {
+    pub fn activity(&self, connection: &Connection, lo: SnapshotId, hi: SnapshotId) -> Result<Vec<Activity>> {
         match &self.postgres {
             Some(postgres) => self.lake.activity_in(postgres, lo, hi),
             None => self.lake.activity(connection, lo, hi),
         }
     }
 
+    pub fn lake(&self) -> &Lake {
+        &self.lake
+    }
+
+    /// The name of the internal attachment, through which to read the lake.
+    pub fn attachment(&self) -> &str {
+        &self.internal.name
+    }
+
+    pub fn log(&self) -> &Log {
+        self.node.log()
+    }
+
+    pub fn locks(&self) -> &Locks {
+        self.node.locks()
+    }
+
+    pub fn consumers(&self) -> &ConsumerTable {
+        &self.consumers
+    }
+
+    pub fn holds(&self) -> &HoldTable {
+        &self.holds
+    }
+
+    pub fn write_path(&self) -> &dyn WritePath {
+        self.path
+    }
+
+    pub fn tuning(&self) -> &Tuning {
+        &self.tuning
+    }
+
+    /// The connection to a Postgres catalog's database.
+    pub fn postgres(&self) -> Option<&Session> {
+        self.postgres.as_deref()
+    }
+
     /// As they are stored now. Another process may have changed the retentions.
     pub fn settings(&self, connection: &Connection) -> Result<Settings> {
-        Ok(Settings {
-            write_path: self.write_path,
-            ..books::settings(connection, &self.twin.name)?.unwrap_or_default()
-        })
+        let stored = system_tables::settings(connection, self.attachment())?.unwrap_or_default();
+        Ok(Settings { write_path: self.path.kind(), ..stored })
     }
 
     /// A working catalog may lack them, and so may a plain lake that is open read-only.
-    pub fn has_books(&self, connection: &Connection) -> Result<bool> {
-        Ok(!self.schema(connection)?.books.is_empty())
+    pub fn has_system_tables(&self, connection: &Connection) -> Result<bool> {
+        Ok(!self.schema(connection)?.system_tables.is_empty())
     }
 
-    /// Whether writes go through the log, and so have LSNs.
-    pub fn has_wal(&self) -> bool {
-        self.write_path == WritePath::Wal
+    pub fn is_read_only(&self) -> bool {
+        self.node.is_read_only()
     }
 
     pub fn check_writable(&self) -> Result<()> {
-        if self.read_only {
-            bail!(Invalid, "it is open read-only: close it, and open it without read_only");
-        }
-        Ok(())
+        self.node.check_writable()
     }
 
-    /// Once the user has detached the lake, the twin may be looking at another one's catalog.
+    /// For when the lake is closing, or the host is going away. Long work then ends at its next step.
+    pub fn abandon(&self) {
+        self.is_abandoned.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.is_abandoned.load(Ordering::Relaxed)
+    }
+
+    /// Once the user has detached the lake, the internal attachment may be looking at another one's catalog.
     fn check_attached(&self, connection: &Connection) -> Result<()> {
-        if self.is_abandoned.load(Ordering::Relaxed) || !self.lake.is_attached(connection)? {
+        if self.is_abandoned() || !self.lake.is_attached(connection)? {
             bail!(Closed, "it has been closed or detached: open it again");
         }
         Ok(())
@@ -104,14 +178,19 @@ impl Store {
 
     /// Lets go of the lake. Whoever still holds the store gets errors.
     pub fn close(&self, connection: &Connection) -> Result<()> {
-        // Detaching the twin of an adopted lake would take the catalog away from the user's attachment.
+        // Both attachments share one catalog, so detaching ours would take it away from a user who attached the lake.
         let outcome = match self.lake.is_attached(connection) {
-            Ok(true) if !self.is_adopted => self.twin.detach(connection).and(self.lake.detach(connection)),
+            Ok(true) if !self.is_adopted => self.detach(connection),
             outcome => outcome.map(drop),
         };
-        self.is_abandoned.store(true, Ordering::Relaxed);
+        self.abandon();
         self.required.lock().clear();
         self.open_lock.lock().take();
         outcome
+    }
+
+    /// Ends both attachments, whoever attached the lake.
+    pub fn detach(&self, connection: &Connection) -> Result<()> {
+        self.internal.detach(connection).and(self.lake.detach(connection))
     }
 }

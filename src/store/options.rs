@@ -1,9 +1,9 @@
 //! The options of `lakefront_open`.
 
+use crate::ducklake::Catalog;
 use crate::error::{Result, bail};
-use crate::lake::Catalog;
-use crate::lake::books::WritePath;
 use crate::s3::S3Options;
+use crate::system_tables::PathKind;
 use std::time::Duration;
 
 /// Expiry under an open writer damages a DuckLake, and stock writers do not say that they are open.
@@ -21,7 +21,7 @@ pub struct OpenOptions {
     pub encrypted: bool,
     pub read_only: bool,
     /// These three are stored in the lake. `None` leaves one as it is.
-    pub write_path: Option<WritePath>,
+    pub write_path: Option<PathKind>,
     pub retention: Option<Duration>,
     pub wal_retention: Option<Duration>,
     pub tuning: Tuning,
@@ -75,7 +75,7 @@ impl OpenOptions {
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        self.namespace.as_deref().map_or(Ok(()), crate::lake::check_namespace)?;
+        self.namespace.as_deref().map_or(Ok(()), crate::ducklake::check_namespace)?;
         if self.retention.is_some_and(|retention| retention < SHORTEST_RETENTION) {
             bail!(Invalid, "retention must be at least 5 minutes, since expiry under an open writer damages a lake");
         }

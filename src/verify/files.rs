@@ -1,8 +1,8 @@
 //! Holds the files that a catalog names against their sizes and footers.
 
+use crate::ducklake::StoredFile;
 use crate::error::{Result, error};
-use crate::host::{self, Connection};
-use crate::lake::StoredFile;
+use crate::host::Connection;
 use crate::s3::{self, S3Options};
 use crate::storage::{Access, Storage, data_path};
 use crate::{disk, sql};
@@ -134,7 +134,7 @@ fn footer_size(tail: &[u8]) -> Option<u64> {
 fn row_count(tail: &[u8]) -> Result<i64> {
     let start = footer_size(tail).and_then(|size| tail.len().checked_sub(size as usize));
     let start = start.ok_or_else(|| error!(Corrupt, "the file does not end in a Parquet footer"))?;
-    host::guard(|| {
+    crate::error::guard(|| {
         let footer = ParquetMetaDataReader::decode_metadata(&tail[start..tail.len() - 8]);
         Ok(footer.map_err(|cause| error!(Corrupt, "its footer is damaged: {cause}"))?.file_metadata().num_rows())
     })

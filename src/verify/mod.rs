@@ -8,11 +8,13 @@ mod values;
 pub use repair::repair;
 
 use crate::data::{Row, Table};
+use crate::ducklake::{Schema, StoredFile, WrongStatistics};
 use crate::error::{Error, Kind, Result};
 use crate::host::Connection;
-use crate::lake::{Schema, StoredFile, Watermark, WrongStatistics, books};
+use crate::ids::{Lsn, TableId};
 use crate::storage::Access;
 use crate::store::Store;
+use crate::system_tables;
 
 pub struct Problem {
     pub kind: &'static str,
@@ -25,13 +27,12 @@ pub struct Problem {
 enum Subject {
     File(StoredFile),
     DoubleDeletes(StoredFile),
-    Entry(u64),
+    Entry(Lsn),
     /// The lake could not be looked at.
     Unchecked,
-    /// With the table's id.
-    Statistics(i64, WrongStatistics),
+    Statistics(TableId, WrongStatistics),
     /// A file of the table with this id has rows of another bucket.
-    Misplaced(i64),
+    Misplaced(TableId),
     /// With what the user can do.
     Beyond(&'static str),
 }
@@ -44,22 +45,22 @@ pub fn verify(store: &Store, connection: &Connection, access: &Access) -> Result
         if problems.is_empty() {
             return Err(cause);
         }
-        let (object, detail) = (store.lake.data_path.clone(), cause.redacted());
+        let (object, detail) = (store.lake().data_path.clone(), cause.redacted());
         problems.push(Problem { kind: "unchecked_files", object, detail, subject: Subject::Unchecked });
         Ok(problems)
     })
 }
 
 fn check_log(store: &Store) -> Result<Vec<Problem>> {
-    let problem = |(lsn, cause): (u64, Error)| {
-        let (object, detail) = (format!("LSN {lsn}"), cause.message.replace(": see lakefront_verify", ""));
+    let problem = |(lsn, cause): (Lsn, Error)| {
+        let (object, detail) = (format!("LSN {lsn}"), cause.message.replace(crate::log::SEE_VERIFY, ""));
         Problem { kind: "damaged_wal_entry", object, detail, subject: Subject::Entry(lsn) }
     };
-    Ok(store.log.damaged_entries()?.into_iter().map(problem).collect())
+    Ok(store.log().damaged_entries()?.into_iter().map(problem).collect())
 }
 
 fn check_all(store: &Store, connection: &Connection, access: &Access) -> Result<Vec<Problem>> {
-    let (lake, schema) = (&store.lake, store.schema(connection)?);
+    let (lake, schema) = (store.lake(), store.schema(connection)?);
     let files = lake.live_files(connection, &schema)?;
     let mut faults = files::check(connection, &lake.data_path, &files, access)?;
     if !faults.is_empty() {
@@ -96,22 +97,25 @@ fn check_all(store: &Store, connection: &Connection, access: &Access) -> Result<
 }
 
 fn check_watermark(store: &Store, connection: &Connection, schema: &Schema) -> Result<Option<Problem>> {
-    if schema.books.is_empty() {
+    if schema.system_tables.is_empty() {
         return Ok(None);
     }
-    let trimmed = store.log.control()?.trimmed;
-    let (detail, advice) = match Watermark::read(connection, &store.twin.name, store.snapshot(connection)?.id)
-        .map(|watermark| watermark.floor())
-    {
-        Ok(lsn) if lsn >= trimmed => return Ok(None),
-        Ok(lsn) => (
-            format!("it stands at LSN {lsn}, but the WAL is trimmed up to {trimmed}"),
-            "restore the catalog and the WAL from one backup",
-        ),
-        Err(cause) if cause.kind == Kind::Corrupt => (cause.message, "by plain SQL, leave one row with the right LSN"),
-        Err(cause) => return Err(cause),
-    };
-    let object = format!("{}.watermark", books::SCHEMA);
+    let trimmed = store.log().control()?.trimmed;
+    let (detail, advice) =
+        match system_tables::read_watermark(connection, store.attachment(), store.snapshot(connection)?.id)
+            .map(|watermark| watermark.floor())
+        {
+            Ok(lsn) if lsn >= trimmed => return Ok(None),
+            Ok(lsn) => (
+                format!("it stands at LSN {lsn}, but the WAL is trimmed up to {trimmed}"),
+                "restore the catalog and the WAL from one backup",
+            ),
+            Err(cause) if cause.kind == Kind::Corrupt => {
+                (cause.message, "by plain SQL, leave one row with the right LSN")
+            }
+            Err(cause) => return Err(cause),
+        };
+    let object = format!("{}.watermark", system_tables::SCHEMA);
     Ok(Some(Problem { kind: "bad_watermark", object, detail, subject: Subject::Beyond(advice) }))
 }
 

@@ -2,10 +2,10 @@
 
 use super::rebuild::rebuild;
 use super::{Problem, Subject, values, verify};
+use crate::ducklake::StoredFile;
 use crate::error::{Error, Result};
-use crate::flush;
 use crate::host::Connection;
-use crate::lake::StoredFile;
+use crate::ids::{Lsn, SnapshotId, TableId};
 use crate::storage::Access;
 use crate::store::Store;
 use std::collections::HashMap;
@@ -19,17 +19,17 @@ pub fn repair(store: &Store, connection: &Connection, access: &Access, dry_run: 
     }
     let problems = verify(store, connection, access)?;
     let is_checked = !problems.iter().any(|problem| matches!(problem.subject, Subject::Unchecked));
-    let spared = match dry_run || !is_checked {
-        true => store.log.spares()?.into_iter().map(|kept| kept.path).collect(),
-        false => store.put_back_lost_files(connection)?,
+    let backed_up = match dry_run || !is_checked {
+        true => store.node().backups()?.into_iter().map(|backup| backup.path).collect(),
+        false => store.session(connection).put_back_lost_files()?,
     };
-    let is_spared = |problem: &Problem| problem.kind == "missing_file" && spared.contains(&problem.object);
+    let has_backup = |problem: &Problem| problem.kind == "missing_file" && backed_up.contains(&problem.object);
     // By table, the last snapshot that names none of its damaged files.
-    let mut bases: HashMap<i64, i64> = HashMap::new();
-    for problem in problems.iter().filter(|problem| !is_spared(problem)) {
+    let mut bases: HashMap<TableId, SnapshotId> = HashMap::new();
+    for problem in problems.iter().filter(|problem| !has_backup(problem)) {
         if let Subject::File(StoredFile { table, begin_snapshot, .. }) = &problem.subject {
-            let base = bases.entry(table.id).or_insert(i64::MAX);
-            *base = (*base).min(begin_snapshot - 1);
+            let base = bases.entry(table.id).or_insert(*begin_snapshot);
+            *base = (*base).min(*begin_snapshot - 1);
         }
     }
     // Tables go first: they may need entries that are about to be trimmed.
@@ -43,10 +43,10 @@ pub fn repair(store: &Store, connection: &Connection, access: &Access, dry_run: 
     let may_trim = rebuilt.values().all(Result::is_ok);
     let mut voided = HashMap::new();
     let mend = |problem: &Problem| match &problem.subject {
-        Subject::File(_) if is_spared(problem) => Ok("put the file back from its spare copy".to_owned()),
+        Subject::File(_) if has_backup(problem) => Ok("put the file back from its backup".to_owned()),
         Subject::File(file) => rebuilt[&file.table.id].clone(),
         Subject::DoubleDeletes(file) => {
-            let outcome = if dry_run { Ok(()) } else { store.lake.remove_double_deletes(connection, file) };
+            let outcome = if dry_run { Ok(()) } else { store.lake().remove_double_deletes(connection, file) };
             outcome.map(|()| "keep one delete of each row".to_owned()).map_err(|cause| cause.redacted())
         }
         Subject::Statistics(table_id, _) => {
@@ -73,24 +73,24 @@ pub fn repair(store: &Store, connection: &Connection, access: &Access, dry_run: 
 }
 
 /// As [`discard`], but the WAL stays whole: files that were not seen may have to be written anew from it.
-fn give_up(store: &Store, connection: &Connection, lsn: u64, dry_run: bool) -> Result<Result<String, String>> {
+fn give_up(store: &Store, connection: &Connection, lsn: Lsn, dry_run: bool) -> Result<Result<String, String>> {
     const LATER: &str = "repeat the repair once the files can be reached, to trim the WAL";
     if store.position(connection)?.watermark.floor() >= lsn {
         return Ok(Err(format!("it holds up no flush: {LATER}")));
     }
     if !dry_run {
-        flush::bury(store, connection, lsn)?;
+        store.session(connection).flush_past_damaged(lsn)?;
     }
     Ok(Ok(format!("give the entry up as a dead letter. Its rows are lost: write them again, and {LATER}")))
 }
 
 /// Trimming the entry makes a feed that had yet to read it fail, and a replica rebuild.
-fn discard(store: &Store, connection: &Connection, lsn: u64, dry_run: bool) -> Result<String> {
+fn discard(store: &Store, connection: &Connection, lsn: Lsn, dry_run: bool) -> Result<String> {
     let position = store.position(connection)?;
     let is_pending = position.watermark.floor() < lsn;
     if !dry_run {
-        flush::bury(store, connection, lsn)?;
-        store.log.trim(position.history, lsn)?;
+        store.session(connection).flush_past_damaged(lsn)?;
+        store.session(connection).force_trim(lsn)?;
     }
     Ok(match is_pending {
         true => "give the entry up as a dead letter, so that later ones flush. Its rows are lost: write them again",

@@ -2,17 +2,19 @@
 
 use super::{Problem, Subject};
 use crate::data::Table;
+use crate::ducklake::compaction::{ALL_ROWS, can_rewrite};
+use crate::ducklake::{DataFile, Doubts, Schema, WrongStatistics};
 use crate::error::{Kind, Result, bail};
 use crate::host::Connection;
-use crate::lake::compaction::{ALL_ROWS, can_rewrite};
-use crate::lake::{DataFile, Doubts, Schema, WrongStatistics, retry_conflicts};
+use crate::ids::{SnapshotId, TableId};
 use crate::sql;
 use crate::store::Store;
-use crate::wal::Lock;
+use crate::time::retry_conflicts;
+use lakefront_core::ports::Lock;
 
-pub(super) fn check(store: &Store, connection: &Connection, table_id: i64) -> Result<Vec<Problem>> {
+pub(super) fn check(store: &Store, connection: &Connection, table_id: TableId) -> Result<Vec<Problem>> {
     let snapshot = store.snapshot(connection)?;
-    let schema = store.schema_at(connection, snapshot)?;
+    let schema = store.session(connection).schema_at(snapshot)?;
     let Some(table) = schema.tables.get(&table_id) else { return Ok(Vec::new()) };
     match read(store, connection, &schema, table, snapshot.id) {
         Err(cause) if matches!(cause.kind, Kind::Invalid | Kind::Corrupt) => Ok(vec![Problem {
@@ -25,11 +27,17 @@ pub(super) fn check(store: &Store, connection: &Connection, table_id: i64) -> Re
     }
 }
 
-fn read(store: &Store, connection: &Connection, schema: &Schema, table: &Table, snapshot: i64) -> Result<Vec<Problem>> {
-    if store.lake.has_unreadable_structs(connection, table)? {
+fn read(
+    store: &Store,
+    connection: &Connection,
+    schema: &Schema,
+    table: &Table,
+    snapshot: SnapshotId,
+) -> Result<Vec<Problem>> {
+    if store.lake().has_unreadable_structs(connection, table)? {
         bail!(Corrupt, "DuckLake cannot read a struct that plain SQL inlined in it");
     }
-    let audit = store.lake.audit(connection, &store.twin.name, (schema, table), snapshot)?;
+    let audit = store.lake().audit(connection, store.attachment(), (schema, table), snapshot)?;
     let statistics = audit.statistics.into_iter().map(|wrong| {
         let (object, whose) = wrong.file.clone().map_or((table.to_string(), "table"), |(_, path)| (path, "file"));
         let detail = format!(
@@ -49,7 +57,7 @@ fn read(store: &Store, connection: &Connection, schema: &Schema, table: &Table, 
     Ok(statistics.chain(misplaced).chain(check_key(store, connection, table, snapshot)?).collect())
 }
 
-fn check_key(store: &Store, connection: &Connection, table: &Table, snapshot: i64) -> Result<Option<Problem>> {
+fn check_key(store: &Store, connection: &Connection, table: &Table, snapshot: SnapshotId) -> Result<Option<Problem>> {
     if !table.is_keyed() {
         return Ok(None);
     }
@@ -57,7 +65,7 @@ fn check_key(store: &Store, connection: &Connection, table: &Table, snapshot: i6
     let repeats = connection.rows(&format!(
         "SELECT count(*) OVER (), left(row({key})::VARCHAR, 200), count(*) FROM {}
          GROUP BY {key} HAVING count(*) > 1 ORDER BY 2 LIMIT 1",
-        Doubts::of_all(table).source(table, &store.twin.name, snapshot)
+        Doubts::of_all(table).source(table, store.attachment(), snapshot)
     ))?;
     let Some(row) = repeats.first() else { return Ok(None) };
     let (keys, value, count): (u64, String, u64) = (row.get(0)?, row.get(1)?, row.get(2)?);
@@ -73,7 +81,7 @@ fn check_key(store: &Store, connection: &Connection, table: &Table, snapshot: i6
 pub(super) fn void_statistics(
     store: &Store,
     connection: &Connection,
-    table_id: i64,
+    table_id: TableId,
     problems: &[Problem],
 ) -> Result<()> {
     let wrong = problems.iter().filter_map(|problem| match &problem.subject {
@@ -81,17 +89,23 @@ pub(super) fn void_statistics(
         _ => None,
     });
     let wrong: Vec<&WrongStatistics> = wrong.collect();
-    let _lock = store.locks.wait_for(Lock::Commit)?;
+    let _lock = store.locks().wait_for(Lock::Commit)?;
     let schema = store.schema(connection)?;
     schema
         .tables
         .get(&table_id)
-        .map_or(Ok(()), |table| store.lake.void_statistics(connection, (&schema, table), &wrong))
+        .map_or(Ok(()), |table| store.lake().void_statistics(connection, (&schema, table), &wrong))
 }
 
 /// Writes the rows of a file anew, each under its own bucket.
-pub(super) fn refile(store: &Store, connection: &Connection, table_id: i64, path: &str, dry_run: bool) -> Result<()> {
-    let lock = (!dry_run).then(|| store.locks.wait_for(Lock::Commit)).transpose()?;
+pub(super) fn refile(
+    store: &Store,
+    connection: &Connection,
+    table_id: TableId,
+    path: &str,
+    dry_run: bool,
+) -> Result<()> {
+    let lock = (!dry_run).then(|| store.locks().wait_for(Lock::Commit)).transpose()?;
     let files = [DataFile { path: path.to_owned(), ..DataFile::default() }];
     retry_conflicts(|| {
         let position = &store.position(connection)?;

@@ -9,7 +9,7 @@ use arrow::array::{Array, AsArray};
 const SHAPE: &str = "a batch is like {orders: {upsert: [...]}}, or a JSON array of steps like {\"table\": \"orders\", \"upsert\": [...]}";
 
 pub fn parse_batch(batch: &Column) -> Result<Vec<Step>> {
-    crate::wal::check_size(batch.size())?;
+    crate::log::check_size(batch.size())?;
     let items = unlist(batch);
     let is_padded = items.len() > 1 && matches!(items.ty, Type::Struct(_));
     let mut objects = Vec::new();

@@ -2,14 +2,14 @@
 
 use super::input::{self, Cells, Input, Names};
 use super::{Step, Verb, Write, defaults};
+use crate::coerce::{BadValue, Caster, Coerced, with_plain_zeros};
 use crate::data::{Changes, Column, Field, Op, Table, Type};
+use crate::ducklake::Schema;
 use crate::error::{Context, Result, bail, error};
-use crate::fit::{Caster, Fit, Misfit, with_plain_zeros};
 use crate::host::Connection;
-use crate::lake::Schema;
+use crate::log::check_size;
 use crate::pending::check_column;
 use crate::time::now_micros;
-use crate::wal::check_size;
 use arrow::array::{Array, AsArray, UInt8Array, UInt64Array};
 use arrow::buffer::BooleanBuffer;
 use std::sync::Arc;
@@ -44,7 +44,7 @@ fn check_step(caster: &Caster, table: &Arc<Table>, step: &Step, write: &Write, n
     let ops = match (step.verb, input.cells.get(op_position)) {
         (Verb::All(op), _) => UInt8Array::from_value(op as u8, input.len),
         (Verb::Apply, Some(Some(cells))) => {
-            read_ops(caster, table, cells).map_err(|misfit| misfit.in_column(write.op_column))?
+            read_ops(caster, table, cells).map_err(|bad| bad.in_column(write.op_column))?
         }
         (Verb::Apply, _) => bail!(
             Invalid,
@@ -62,7 +62,7 @@ fn check_step(caster: &Caster, table: &Arc<Table>, step: &Step, write: &Write, n
     };
     let column = |(position, field): (usize, &Field)| {
         let column = rows.column(field, input.cells[position].as_ref(), table.key.contains(&position));
-        column.map_err(|misfit| misfit.in_column(&field.name)).and_then(with_plain_zeros)
+        column.map_err(|bad| bad.in_column(&field.name)).and_then(with_plain_zeros)
     };
     let is_named = |row, position: usize| input.cells[position].as_ref().is_some_and(|cells| cells.is_given(row));
     let changes = Changes {
@@ -84,7 +84,7 @@ fn check_op(table: &Table, op: Op) -> Result<()> {
     }
 }
 
-fn read_ops(caster: &Caster, table: &Table, cells: &Cells) -> Fit<UInt8Array> {
+fn read_ops(caster: &Caster, table: &Table, cells: &Cells) -> Coerced<UInt8Array> {
     let words = caster.cast(&cells.column(&Type::Varchar, None, false)?, &Type::Varchar)?;
     let op = |word: Option<&str>| {
         let op = match word.unwrap_or("NULL").to_ascii_lowercase().as_str() {
@@ -98,7 +98,7 @@ fn read_ops(caster: &Caster, table: &Table, cells: &Cells) -> Fit<UInt8Array> {
         check_op(table, op).map(|()| op as u8)
     };
     let ops = words.values.as_string::<i64>().iter().enumerate();
-    Ok(ops.map(|(row, word)| op(word).map_err(|cause| Misfit { row, cause })).collect::<Fit<Vec<_>>>()?.into())
+    Ok(ops.map(|(row, word)| op(word).map_err(|cause| BadValue { row, cause })).collect::<Coerced<Vec<_>>>()?.into())
 }
 
 /// `None` if no row is marked.
@@ -116,7 +116,7 @@ struct Rows<'a> {
 }
 
 impl Rows<'_> {
-    fn column(&self, field: &Field, cells: Option<&Cells>, is_key: bool) -> Fit<Column> {
+    fn column(&self, field: &Field, cells: Option<&Cells>, is_key: bool) -> Coerced<Column> {
         let len = self.ops.len();
         let skipped = self.deletes.as_ref().filter(|_| !is_key);
         let given = match cells.filter(|_| skipped.is_none_or(|skipped| skipped.count_set_bits() < len)) {
@@ -130,7 +130,7 @@ impl Rows<'_> {
             && !is_key
             && let Some(row) = given.values.logical_nulls().and_then(|nulls| (!nulls.inner()).set_indices().next())
         {
-            return Err(Misfit::new(
+            return Err(BadValue::new(
                 row,
                 "it is NULL, perhaps only because DuckDB gives every struct of a list the same fields. \
                  Pass set_nulls => true to set it to NULL, or send JSON, where a key can be absent",

@@ -1,14 +1,14 @@
 //! The values of columns that a row leaves out.
 
+use crate::coerce::{Caster, Coerced};
 use crate::data::{Column, DefaultValue, Type};
-use crate::fit::{Caster, Fit};
-use crate::wal::check_size;
+use crate::log::check_size;
 use arrow::array::{BooleanArray, TimestampMicrosecondArray};
 
 /// `len` rows of a default. `now` is the time of the call, which like a transaction's is the same in every column.
 ///
 /// The commonest expressions need no query. They are matched as DuckLake spells them.
-pub fn evaluate(caster: &Caster, default: &DefaultValue, ty: &Type, len: usize, now: i64) -> Fit<Column> {
+pub fn evaluate(caster: &Caster, default: &DefaultValue, ty: &Type, len: usize, now: i64) -> Coerced<Column> {
     let flags = |flag| Column::new(Type::Boolean, BooleanArray::from(vec![flag; len]));
     let expression = match default {
         DefaultValue::Literal(text) => {

@@ -1,9 +1,9 @@
 //! The argument `rows`, in any of its forms, taken apart by column.
 
 use super::json::{self, Json};
+use crate::coerce::Coerced;
 use crate::data::{Column, Type};
 use crate::error::{Context, Result, bail, error};
-use crate::fit::Fit;
 use arrow::array::{Array, AsArray, LargeStringArray};
 use arrow::buffer::BooleanBuffer;
 
@@ -113,7 +113,7 @@ impl<'a> Input<'a> {
     fn read_json(&mut self, objects: &[Json<'a>], names: Names) -> Result<()> {
         self.len = objects.len();
         // Each cell takes at least a byte of an entry, even if it is left out.
-        crate::wal::check_size(self.len.saturating_mul(names.known.len()))?;
+        crate::log::check_size(self.len.saturating_mul(names.known.len()))?;
         let mut columns = vec![Vec::new(); names.known.len()];
         for (row, object) in objects.iter().enumerate() {
             for (guess, (key, value)) in
@@ -140,7 +140,7 @@ impl Cells<'_> {
     }
 
     /// The cells, ready to be cast to `ty`, and NULL in the rows that `skipped` marks.
-    pub fn column(&self, ty: &Type, skipped: Option<&BooleanBuffer>, ignore_unknown: bool) -> Fit<Column> {
+    pub fn column(&self, ty: &Type, skipped: Option<&BooleanBuffer>, ignore_unknown: bool) -> Coerced<Column> {
         match (self, skipped) {
             (Self::Typed(column), Some(skipped)) => Ok(column.blank(skipped)?),
             (Self::Typed(column), _) => Ok(column.clone()),

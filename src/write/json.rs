@@ -1,8 +1,8 @@
 //! JSON text as columns. A column's type says how its values are read, and numbers stay text until they are cast.
 
+use crate::coerce::{BadValue, Coerced};
 use crate::data::{Column, Type, list_array, struct_array};
 use crate::error::{Result, bail, error};
-use crate::fit::{Fit, Misfit};
 use arrow::array::LargeStringArray;
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
@@ -149,10 +149,10 @@ fn expected(what: &str, found: Json) -> crate::error::Error {
 }
 
 /// A column that is shaped like `ty`, with text where `ty` has plain values.
-pub fn column(values: &[Option<Json>], ty: &Type, ignore_unknown: bool) -> Fit<Column> {
+pub fn column(values: &[Option<Json>], ty: &Type, ignore_unknown: bool) -> Coerced<Column> {
     let values = values.iter().map(|value| value.filter(|value| *value != "null"));
     let nulls = || Some(values.clone().map(|value| value.is_some()).collect::<NullBuffer>());
-    let at = |row| move |cause| Misfit { row, cause };
+    let at = |row| move |cause| BadValue { row, cause };
     let present = || values.clone().enumerate().filter_map(|(row, value)| Some((row, value?)));
     let mut lengths = vec![0; values.len()];
     match ty {
@@ -166,20 +166,20 @@ pub fn column(values: &[Option<Json>], ty: &Type, ignore_unknown: bool) -> Fit<C
                 for (key, value) in members(object).map_err(at(row))? {
                     match fields.iter().position(|(name, _)| name.eq_ignore_ascii_case(&key)) {
                         Some(field) if cells[field][row].replace(value).is_some() => {
-                            return Err(Misfit::new(row, format!("the field {key} is given twice")));
+                            return Err(BadValue::new(row, format!("the field {key} is given twice")));
                         }
                         None if !ignore_unknown => {
-                            return Err(Misfit::new(row, format!("there is no field {key} in {ty}")));
+                            return Err(BadValue::new(row, format!("there is no field {key} in {ty}")));
                         }
                         _ => {}
                     }
                 }
             }
             let field = |((name, ty), cells): (&(String, Type), &Vec<_>)| {
-                let field = column(cells, ty, ignore_unknown).map_err(|misfit| misfit.in_field(name))?;
+                let field = column(cells, ty, ignore_unknown).map_err(|bad| bad.in_field(name))?;
                 Ok(((name.clone(), field.ty), field.values))
             };
-            let (types, arrays) = fields.iter().zip(&cells).map(field).collect::<Fit<_>>()?;
+            let (types, arrays) = fields.iter().zip(&cells).map(field).collect::<Coerced<_>>()?;
             Ok(Column { ty: Type::Struct(types), values: struct_array(arrays, nulls())? })
         }
         Type::List(element) => {
@@ -190,7 +190,7 @@ pub fn column(values: &[Option<Json>], ty: &Type, ignore_unknown: bool) -> Fit<C
                 elements.extend(items.into_iter().map(Some));
             }
             let offsets = OffsetBuffer::from_lengths(lengths);
-            let elements = column(&elements, element, ignore_unknown).map_err(|misfit| misfit.in_list(&offsets))?;
+            let elements = column(&elements, element, ignore_unknown).map_err(|bad| bad.in_list(&offsets))?;
             Ok(Column { ty: Type::list(elements.ty), values: list_array(offsets, elements.values, nulls())? })
         }
         Type::Map(_, value) => {
@@ -203,7 +203,7 @@ pub fn column(values: &[Option<Json>], ty: &Type, ignore_unknown: bool) -> Fit<C
                 }
             }
             let offsets = OffsetBuffer::from_lengths(lengths);
-            let cells = column(&cells, value, ignore_unknown).map_err(|misfit| misfit.in_list(&offsets))?;
+            let cells = column(&cells, value, ignore_unknown).map_err(|bad| bad.in_list(&offsets))?;
             let entries =
                 struct_array(vec![std::sync::Arc::new(LargeStringArray::from_iter(keys)), cells.values], None)?;
             let ty = Type::Map(Box::new(Type::Varchar), Box::new(cells.ty));
@@ -213,7 +213,7 @@ pub fn column(values: &[Option<Json>], ty: &Type, ignore_unknown: bool) -> Fit<C
             let texts = values
                 .enumerate()
                 .map(|(row, value)| value.map(|value| plain_value(value, ty)).transpose().map_err(at(row)));
-            Ok(Column::new(Type::Varchar, texts.collect::<Fit<LargeStringArray>>()?))
+            Ok(Column::new(Type::Varchar, texts.collect::<Coerced<LargeStringArray>>()?))
         }
     }
 }

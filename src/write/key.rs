@@ -1,12 +1,14 @@
 //! Declaring a key: hold the table's writers off, drain the log, check the rows, commit.
 
 use crate::data::{Field, Table, Type};
+use crate::ducklake::Doubts;
 use crate::error::{Context, Result, bail, error};
 use crate::host::Connection;
-use crate::lake::{Doubts, books, retry_conflicts};
+use crate::ids::TableId;
 use crate::store::{Commit, Store};
-use crate::wal::{Guard, Lock};
-use crate::{fault, flush, sql};
+use crate::time::retry_conflicts;
+use crate::{fault, sql, system_tables};
+use lakefront_core::ports::{Guard, Lock};
 use std::sync::Arc;
 
 /// Returns the table with its key.
@@ -17,43 +19,44 @@ pub fn set_key(store: &Store, connection: &Connection, name: &str, columns: &[St
     if key_fields(&table, columns).context(in_table)?.into_iter().eq(table.key_fields()) {
         return Ok(table);
     }
-    let lock = store.locks.wait_for(Lock::Commit)?;
-    store.ensure_books(connection)?;
-    store.log.set_keying(Some(table.id))?;
-    let outcome = fault::point("key.after_barrier")
-        .and_then(|()| flush::drain(store, connection, store.log.end()?, flush::Scope::All))
-        .and_then(|flushed| if flushed.waiting.contains(&table.id) { flushed.whole() } else { Ok(flushed) })
-        .and_then(|_| retry_conflicts(|| declare(store, connection, table.id, columns, &lock)));
-    outcome.and(store.log.set_keying(None)).context(in_table)?;
+    let lock = store.locks().wait_for(Lock::Commit)?;
+    store.ensure_system_tables(connection)?;
+    let session = store.session(connection);
+    let flush_and_declare = || {
+        fault::point("key.after_barrier")?;
+        let flushed = session.flush_locked(&lock)?;
+        if flushed.waiting.contains(&table.id) {
+            flushed.whole()?;
+        }
+        retry_conflicts(|| declare(store, connection, table.id, columns, &lock))
+    };
+    session.without_writers(table.id, &lock, flush_and_declare).context(in_table)?;
     Ok(store.schema(connection)?.find(name)?.clone())
 }
 
-fn declare(store: &Store, connection: &Connection, id: i64, columns: &[String], lock: &Guard) -> Result<()> {
-    let (position, attachment) = (&store.position(connection)?, &store.twin.name);
+fn declare(store: &Store, connection: &Connection, id: TableId, columns: &[String], lock: &Guard) -> Result<()> {
+    let position = &store.position(connection)?;
     let table = position.schema.tables.get(&id).ok_or_else(|| error!(Invalid, "it has been dropped meanwhile"))?;
     let fields = key_fields(table, columns)?;
     let names: Vec<_> = fields.iter().map(|field| sql::identifier(&field.name)).collect();
     let (key, has_null) = (names.join(", "), format!("{} IS NULL", names.join(" IS NULL OR ")));
-    store.commit(
-        connection,
-        Commit { attachment, message: "declare a key", position, tables: &[], lock: Some(lock) },
-        || {
-            let unfit = connection.rows(&format!(
-                "SELECT {has_null}, left(row({key})::VARCHAR, 200), count(*) FROM {} GROUP BY {key}
+    let commit = Commit { lock: Some(lock), ..Commit::new(position, "declare a key") };
+    store.commit(connection, commit, |attachment| {
+        let unfit = connection.rows(&format!(
+            "SELECT {has_null}, left(row({key})::VARCHAR, 200), count(*) FROM {} GROUP BY {key}
              HAVING count(*) > 1 OR {has_null} LIMIT 1",
-                Doubts::of_all(table).source(table, attachment, position.snapshot.id)
-            ))?;
-            if let Some(row) = unfit.first() {
-                let (value, count): (String, u64) = (row.get(1)?, row.get(2)?);
-                let fault = if row.get(0)? { "holds NULL" } else { "repeats" };
-                bail!(
-                    Invalid,
-                    "({key}) cannot be its key, as it {fault}: {count} rows have {value}. Mend those rows first"
-                );
-            }
-            books::set_key(connection, attachment, id, &fields.iter().map(|field| field.id).collect::<Vec<_>>())
-        },
-    )
+            Doubts::of_all(table).source(table, attachment, position.snapshot.id)
+        ))?;
+        if let Some(row) = unfit.first() {
+            let (value, count): (String, u64) = (row.get(1)?, row.get(2)?);
+            let fault = if row.get(0)? { "holds NULL" } else { "repeats" };
+            bail!(
+                Invalid,
+                "({key}) cannot be its key, as it {fault}: {count} rows have {value}. Mend those rows first"
+            );
+        }
+        system_tables::set_key(connection, attachment, id, &fields.iter().map(|field| field.id).collect::<Vec<_>>())
+    })
 }
 
 fn key_fields<'a>(table: &'a Table, columns: &[String]) -> Result<Vec<&'a Field>> {

@@ -1,12 +1,11 @@
-//! Producers: where each has got to. They are kept in the log or in the books, as the write path has it.
+//! Producers: their arguments, and where each has got to.
 
-use crate::data::Row;
+use crate::coerce::check_text;
+use crate::data::{Row, row};
 use crate::error::{Context, Result, bail};
-use crate::fit::check_text;
 use crate::host::Connection;
-use crate::lake::books::{self, WritePath};
 use crate::store::Store;
-use crate::wal::Sequence;
+use lakefront_core::admission::Sequence;
 
 const LONGEST_NAME: usize = 512;
 
@@ -29,16 +28,13 @@ fn check_name(producer: &str) -> Result<()> {
     if producer.is_empty() || producer.len() > LONGEST_NAME || producer.contains('\0') {
         bail!(Invalid, "a producer's name has 1 to {LONGEST_NAME} bytes, none of them NUL");
     }
-    check_text(producer.as_bytes()).map_err(|misfit| misfit.cause).context(|| "argument producer")
+    check_text(producer.as_bytes()).map_err(|bad| bad.cause).context(|| "argument producer")
 }
 
 /// `producer, sequence, lsn`.
 pub fn producers(store: &Store, connection: &Connection) -> Result<Vec<Row>> {
-    match store.write_path {
-        WritePath::Wal => store.log.producers(),
-        WritePath::Lake if !store.has_books(connection)? => Ok(Vec::new()),
-        WritePath::Lake => books::producers(connection, &store.twin.name),
-    }
+    let producers = store.write_path().producers(store, connection)?;
+    Ok(producers.into_iter().map(|(name, progress)| row![name, progress.sequence, progress.lsn]).collect())
 }
 
 /// Forgets a producer, and returns where it stood.
@@ -46,14 +42,8 @@ pub fn reset_producer(store: &Store, connection: &Connection, name: &str) -> Res
     store.check_writable()?;
     let mut known = producers(store, connection)?;
     known.retain(|row| row.0[0] == name.into());
-    match store.write_path {
-        _ if known.is_empty() => {}
-        WritePath::Wal => store.log.set_producer(name, None)?,
-        WritePath::Lake => {
-            store.change_books(connection, "reset a producer", || {
-                books::set_producer(connection, &store.twin.name, name, None)
-            })?;
-        }
+    if !known.is_empty() {
+        store.write_path().forget_producer(store, connection, name)?;
     }
     Ok(known)
 }

@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import sqlite3
+import tarfile
 
 import duckdb
 import golden
@@ -18,7 +19,10 @@ ORDERS = [(1, "paid", 10), (3, "new", 30)]
 @pytest.fixture(params=golden.ARCHIVES, ids=lambda archive: archive.name.split(".")[0])
 def restore(request, tmp_path):
     """Copies a folder of the archive to where a lake is, and returns a function that mends the paths in a text."""
-    shutil.unpack_archive(request.param, tmp_path / "archive")
+    with tarfile.open(request.param) as archive:
+        # Python has the filter from 3.11.4 on.
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(tmp_path / "archive")
 
     def restore(name, lake):
         shutil.copytree(tmp_path / "archive" / name, lake.folder, dirs_exist_ok=True)
@@ -49,7 +53,7 @@ def test_there_is_an_archive():
     assert golden.ARCHIVES
 
 
-def test_the_wal_the_books_and_a_replica(old):
+def test_the_wal_the_system_tables_and_a_replica(old):
     db = old.open()
     assert rows(db, "FROM lakefront_verify('lake')") == []
     assert rows(db, "SELECT id, status FROM lake.orders ORDER BY id") == [(1, "new"), (2, "new")]
@@ -89,14 +93,76 @@ def test_the_append_function_is_renewed(old):
     assert value(db, "CALL lakefront_upsert('lake', 'orders', {id: 4})") > last
 
 
+def control(lake):
+    return "lakefront.lakefront_control" if lake.kind == "postgres" else "control"
+
+
+def repeat_the_last_entry(lake):
+    """Returns a function that appends it again as the first release does, with statements prepared once."""
+    if lake.kind == "sqlite":
+        sql = "INSERT INTO wal SELECT lsn + 1, written_at, row_count, size, entry FROM wal ORDER BY lsn DESC LIMIT 1"
+        return lambda: lake.wal(sql)
+    [(entry,)] = lake.wal("SELECT entry FROM {wal} ORDER BY lsn DESC LIMIT 1")
+    [(version,)] = lake.wal("SELECT max(schema_version) FROM lakefront.ducklake_snapshot")
+    connection = lake.server.connect(lake.database)
+
+    def append():
+        read = f"SELECT lake_id, epoch, keying, trimmed, flushed FROM {control(lake)}"
+        [(_, epoch, *_)] = connection.execute(read, prepare=True)
+        sql = """SELECT outcome, answer FROM lakefront.lakefront_append(
+                     ARRAY[%s::BIGINT], ARRAY[%s::BIGINT], '{1}', '{NULL}', '{NULL}', '{NULL}', ARRAY[%s::BYTEA])"""
+        [(outcome, _)] = connection.execute(sql, [version, epoch, entry], prepare=True)
+        assert outcome == 0
+
+    return append
+
+
+def test_the_wal_is_migrated_under_a_writer_of_the_first_release(old):
+    append = repeat_the_last_entry(old)
+    append()
+    db = old.spawn()
+    assert old.wal(f"SELECT format, revision FROM {control(old)}") == [(1, 1)]
+    append()
+    rows(db, "CALL lakefront_flush('lake')")
+    assert value(db, "SELECT count(*) FROM lake.every_type") == 3
+
+
+def test_a_reader_migrates_nothing(old):
+    before = old.wal(f"SELECT * FROM {control(old)}")
+    assert rows(old.spawn(read_only=True), "FROM lake_live.orders ORDER BY id") == ORDERS
+    assert old.wal(f"SELECT * FROM {control(old)}") == before
+
+
+@pytest.mark.catalogs("postgres")
+def test_a_busy_wal_is_migrated_by_a_later_open(old):
+    columns = f"SELECT count(*) FROM {control(old)} AS control WHERE to_jsonb(control) ? 'revision'"
+    rows(old.spawn(), "CALL lakefront_close('lake')")
+    old.wal(f"ALTER TABLE {control(old)} DROP COLUMN revision")
+    with old.server.connect(old.database) as backup:
+        backup.execute(f"BEGIN; LOCK {control(old)} IN ACCESS SHARE MODE")
+        rows(old.spawn(), "CALL lakefront_upsert('lake', 'orders', {id: 4})")
+        assert old.wal(columns) == [(0,)]
+    assert value(old.spawn(), "SELECT count(*) FROM lake_live.orders") == 3
+    assert old.wal(columns) == [(1,)]
+
+
+@pytest.mark.catalogs("postgres")
+def test_the_function_of_a_later_release_is_left_alone(old):
+    source = "SELECT prosrc FROM pg_proc WHERE proname = 'lakefront_append'"
+    before = old.wal(source)
+    old.wal(f"ALTER TABLE {control(old)} ADD COLUMN revision BIGINT DEFAULT 1000")
+    rows(old.open(), "CALL lakefront_upsert('lake', 'orders', {id: 4})")
+    assert old.wal(source) == before
+
+
 def test_a_newer_wal_is_refused(old):
-    old.wal(f"UPDATE {'lakefront.lakefront_' if old.kind == 'postgres' else ''}control SET format = 1000")
+    old.wal(f"UPDATE {control(old)} SET format = 1000")
     with pytest.raises(duckdb.Error, match=r"WAL has format 1000.*upgrade"):
         old.open()
 
 
 @pytest.mark.catalogs("sqlite")
-def test_newer_books_are_refused(old):
+def test_newer_system_tables_are_refused(old):
     rows(old.stock(), "UPDATE lake._lakefront.settings SET value = '1000' WHERE name = 'format'")
     with pytest.raises(duckdb.Error, match=r"_lakefront has format 1000.*upgrade"):
         old.open()

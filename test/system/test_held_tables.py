@@ -41,10 +41,8 @@ def test_the_others_flush_and_the_table_catches_up(lake):
     for n in range(2):
         rows(db, f"CALL lakefront_upsert('lake', 'bad', {{id: 1, v: {n + 1}}})")
         rows(db, f"CALL lakefront_insert('lake', 'joined', {{id: {2 * n}}})")
-        rows(
-            db,
-            f"CALL lakefront_write('lake', {{bad: {{upsert: [{{id: 3, v: {n}}}]}}, joined: {{insert: [{{id: {2 * n + 1}}}]}}}})",
-        )
+        batch = {"bad": {"upsert": [{"id": 3, "v": n}]}, "joined": {"insert": [{"id": 2 * n + 1}]}}
+        rows(db, "CALL lakefront_write('lake', ?)", batch)
         rows(db, f"CALL lakefront_insert('lake', 'good', {{id: {n}}})")
         with pytest.raises(duckdb.Error, match=r"table bad.*wait in the WAL"):
             flush(db)
@@ -80,10 +78,8 @@ def test_the_flusher_goes_around_the_table_and_comes_back_to_it(lake):
     rows(db, TABLES)
     unblock = block(lake)
     for n in range(3):
-        rows(
-            db,
-            f"CALL lakefront_upsert('lake', 'bad', {{id: {n}, v: 1}}); CALL lakefront_insert('lake', 'good', {{id: {n}}})",
-        )
+        rows(db, f"CALL lakefront_upsert('lake', 'bad', {{id: {n}, v: 1}})")
+        rows(db, f"CALL lakefront_insert('lake', 'good', {{id: {n}}})")
         wait_until(lambda n=n: n in ids(db, "lake.good"), "the other table's flush")
     wait_until(lambda: "table bad" in (status(flusher)["last_error"] or ""), "the error to show")
     flusher.kill()

@@ -22,6 +22,8 @@ echo subjectAltName=DNS:elsewhere.invalid > other.ext
 $sign -in server.csr -out version1.crt
 $sign -in server.csr -extfile bare.ext -out bare.crt
 $sign -in server.csr -extfile other.ext -out other.crt
+echo subjectAltName=IP:::1 > six.ext
+$sign -in server.csr -extfile six.ext -out six.crt
 openssl req -new -x509 -key server.key -subj /CN=localhost -out own.crt
 openssl req -new $key -passout pass:k3y-phrase -subj /CN=lake_owner -keyout client.key -out client.csr
 $sign -in client.csr -out client.crt
@@ -56,6 +58,7 @@ LOGINS = [
     ("bare", SCRAM, FULL + " sslcrl={0}/revoked.crl", False),
     ("other", SCRAM, "sslmode=verify-ca sslrootcert={0}/ca.crt", True),
     ("other", SCRAM, FULL, False),
+    ("six", SCRAM, FULL + " host=::1", True),
 ]
 
 

@@ -1,0 +1,103 @@
+//! The one error type, and the removal of secrets from its text.
+
+use parking_lot::Mutex;
+use std::fmt::Display;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+/// What the caller can do about an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// The input is wrong. The same call will fail again.
+    Invalid,
+    /// Someone else got there first. Nothing was changed, and a retry may work.
+    Conflict,
+    /// A server, disk or lock cannot be had right now.
+    Unavailable,
+    /// The role lacks a right.
+    Denied,
+    /// A write or a commit was sent, and no answer came. It may have taken effect, so it must not simply be repeated.
+    Unknown,
+    /// Stored data is damaged, or gone.
+    Corrupt,
+    /// The lake or the database is shutting down.
+    Closed,
+    /// A bug in lakefront.
+    Internal,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub kind: Kind,
+    pub message: String,
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Builds an [`Error`]: `error!(Invalid, "no column {name}")`.
+#[macro_export]
+macro_rules! new_error {
+    ($kind:ident, $($text:tt)*) => {
+        $crate::error::Error { kind: $crate::error::Kind::$kind, message: format!($($text)*) }
+    };
+}
+
+/// Returns an [`Error`]: `bail!(Invalid, "no column {name}")`.
+#[macro_export]
+macro_rules! bail {
+    ($($error:tt)*) => { return Err($crate::error::error!($($error)*)) };
+}
+
+pub use {bail, new_error as error};
+
+impl Error {
+    /// The message as it may be shown: without any secret that [`remember_secret`] was given.
+    pub fn redacted(&self) -> String {
+        SECRETS.lock().iter().fold(self.message.clone(), |text, secret| text.replace(secret, "***"))
+    }
+}
+
+/// Puts the subject of an error in front of its cause.
+pub trait Context<T> {
+    fn context<S: Display>(self, subject: impl FnOnce() -> S) -> Result<T>;
+}
+
+impl<T, E: Into<Error>> Context<T> for Result<T, E> {
+    fn context<S: Display>(self, subject: impl FnOnce() -> S) -> Result<T> {
+        self.map_err(|cause| {
+            let cause: Error = cause.into();
+            Error { kind: cause.kind, message: format!("{}: {cause}", subject()) }
+        })
+    }
+}
+
+/// Turns a panic into an error.
+pub fn guard<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(error!(Internal, "lakefront has a bug, please report it: {}", text.unwrap_or("a panic")))
+    })
+}
+
+static SECRETS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+/// Keeps a password or key out of every later message, including those that DuckDB or a server words.
+pub fn remember_secret(secret: &str) {
+    let mut secrets = SECRETS.lock();
+    if !secret.is_empty() && !secrets.iter().any(|known| known == secret) {
+        secrets.push(secret.to_owned());
+        secrets.sort_by_key(|known| std::cmp::Reverse(known.len()));
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(cause: std::io::Error) -> Self {
+        error!(Unavailable, "{cause}")
+    }
+}
+
+impl From<arrow_schema::ArrowError> for Error {
+    fn from(cause: arrow_schema::ArrowError) -> Self {
+        error!(Internal, "{cause}")
+    }
+}

@@ -1,0 +1,155 @@
+//! What the database holds: the log and the lake's catalog. A failover replaces all of it by an earlier copy.
+
+use lakefront_core::admission::Progress;
+use lakefront_core::clock::Timestamp;
+use lakefront_core::entry::Step;
+use lakefront_core::ids::{Lsn, SnapshotId, TableId};
+use lakefront_core::ports::{Control, FileCopy, Hold, Snapshot, StoredEntry};
+use lakefront_core::watermark::Watermark;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+pub const TABLES: [TableId; 3] = [TableId(0), TableId(1), TableId(2)];
+
+/// A step of one row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Row {
+    /// Unique to one attempt at a write. The rows of an entry share it.
+    pub write: i64,
+    pub table: TableId,
+    /// The table's, when the row was checked.
+    pub shape: i64,
+    /// The version of the schema that it was checked against.
+    pub checked_at: i64,
+}
+
+impl Step for Row {
+    fn table_id(&self) -> TableId {
+        self.table
+    }
+
+    fn row_count(&self) -> u64 {
+        1
+    }
+}
+
+impl Row {
+    pub fn to_bytes(rows: &[Self]) -> Vec<u8> {
+        rows.iter()
+            .flat_map(|row| [row.write, row.table.0, row.shape, row.checked_at])
+            .flat_map(i64::to_le_bytes)
+            .collect()
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Vec<Self> {
+        let numbers: Vec<_> = bytes.as_chunks().0.iter().copied().map(i64::from_le_bytes).collect();
+        let row =
+            |&[write, table, shape, checked_at]: &[i64; 4]| Self { write, table: TableId(table), shape, checked_at };
+        numbers.as_chunks().0.iter().map(row).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Schema {
+    pub version: i64,
+    /// For each table, a number that rises when earlier rows no longer fit it.
+    pub shapes: [i64; TABLES.len()],
+}
+
+impl Schema {
+    pub fn shape(&self, table: TableId) -> i64 {
+        self.shapes[table.0 as usize]
+    }
+}
+
+/// What one commit to the lake does.
+#[derive(Clone, Debug, Default)]
+pub struct Changes {
+    pub rows: Vec<Row>,
+    pub dead_letters: Vec<Row>,
+    pub watermark: Option<Watermark>,
+    pub files: Vec<String>,
+    /// Whether it raises the schema's version.
+    pub is_ddl: bool,
+    /// The table whose earlier rows it makes unfit.
+    pub reshapes: Option<TableId>,
+    /// The table from which it deletes by plain SQL.
+    pub deletes_from: Option<TableId>,
+}
+
+#[derive(Debug, Default)]
+pub struct Version {
+    pub id: SnapshotId,
+    pub made_at: Timestamp,
+    pub schema: Schema,
+    pub watermark: Watermark,
+    pub changes: Changes,
+}
+
+impl Version {
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot { id: self.id, schema_version: self.schema.version }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Server {
+    pub control: Control,
+    /// The last LSN that was drawn.
+    pub sequence: Lsn,
+    /// Each with its number of rows.
+    pub wal: BTreeMap<Lsn, Arc<(StoredEntry, u64)>>,
+    /// The schema versions under which entries can be decoded.
+    pub layouts: BTreeSet<i64>,
+    pub producers: BTreeMap<String, Progress>,
+    /// Each with its owner and its end.
+    pub holds: BTreeMap<Hold, (String, Timestamp)>,
+    /// The cursor of the WAL's one consumer, unless it is cut off.
+    pub consumer: Option<Lsn>,
+    /// Each with its owner and its time.
+    pub backups: Vec<(String, FileCopy, Timestamp)>,
+    pub newest: Arc<Version>,
+    /// Those that have not expired.
+    pub snapshots: BTreeMap<SnapshotId, Arc<Version>>,
+    pub named_files: BTreeSet<String>,
+    /// Every entry that was ever committed. Only the invariants read it.
+    pub truth: BTreeMap<Lsn, Arc<[Row]>>,
+}
+
+impl Server {
+    pub fn new() -> Self {
+        let snapshots = [(SnapshotId::default(), Arc::default())].into();
+        Self { snapshots, consumer: Some(Lsn::default()), ..Self::default() }
+    }
+
+    pub fn last_entry(&self) -> Lsn {
+        self.wal.keys().next_back().copied().unwrap_or_default()
+    }
+
+    pub fn last_used(&self) -> Lsn {
+        self.last_entry().max(self.control.flushed).max(self.control.trimmed)
+    }
+
+    /// The entries above `after` and up to `until`.
+    pub fn entries(&self, after: Lsn, until: Lsn) -> impl Iterator<Item = &(StoredEntry, u64)> {
+        self.wal.range(after + 1..).take_while(move |(lsn, _)| **lsn <= until).map(|(_, entry)| &**entry)
+    }
+
+    /// The rows that were committed above `after` and up to `until`, be they trimmed by now.
+    pub fn true_rows(&self, after: Lsn, until: Lsn) -> impl Iterator<Item = Row> {
+        self.truth
+            .range(after + 1..)
+            .take_while(move |(lsn, _)| **lsn <= until)
+            .flat_map(|(_, rows)| rows.iter().copied())
+    }
+
+    pub fn add_snapshot(&mut self, changes: Changes, made_at: Timestamp) {
+        let mut schema = self.newest.schema;
+        schema.version += i64::from(changes.is_ddl);
+        changes.reshapes.into_iter().for_each(|table| schema.shapes[table.0 as usize] += 1);
+        self.named_files.extend(changes.files.iter().cloned());
+        let watermark = changes.watermark.clone().unwrap_or_else(|| self.newest.watermark.clone());
+        self.newest = Arc::new(Version { id: self.newest.id + 1, made_at, schema, watermark, changes });
+        self.snapshots.insert(self.newest.id, self.newest.clone());
+    }
+}

@@ -1,0 +1,53 @@
+//! Listing, counting and purging the entries that can no longer be applied.
+
+mod pending;
+
+pub use pending::PendingLetters;
+
+use crate::data::{Batch, Type};
+use crate::error::Result;
+use crate::host::{Connection, Pool};
+use crate::ids::Lsn;
+use crate::pending::letters::compose;
+use crate::store::Store;
+use crate::system_tables;
+use lakefront_core::flush::Scope;
+use std::sync::Arc;
+
+/// `lsn, table_name, op, rows, error`: those that the lake has, and then those that are still pending.
+pub fn list(
+    store: &Store,
+    pool: &Arc<Pool>,
+    pending_letters: &PendingLetters,
+) -> Result<impl Iterator<Item = Result<Batch>> + Send + use<>> {
+    let connection = pool.get_for_stream()?;
+    let (position, unfit) = pending_letters.find(store, &connection)?;
+    let mut pending = compose(&connection, &unfit)?;
+    pending.columns.remove(1);
+    pending.columns[3].ty = Type::Json;
+    let query = system_tables::dead_letters_sql(store.attachment(), position.snapshot.id);
+    let stored = (!position.schema.system_tables.is_empty()).then(|| connection.stream(&query)).transpose()?;
+    Ok(stored.into_iter().flatten().chain([Ok(pending)]))
+}
+
+/// How many entries are dead, the pending ones included.
+pub fn count(store: &Store, connection: &Connection, pending_letters: &PendingLetters) -> Result<u64> {
+    let (position, unfit) = pending_letters.find(store, connection)?;
+    if position.schema.system_tables.is_empty() {
+        return Ok(0);
+    }
+    Ok(system_tables::dead_letter_count(connection, store.attachment(), position.snapshot.id)? + unfit.len() as u64)
+}
+
+/// Deletes those up to an LSN, and returns their number.
+pub fn purge(store: &Store, connection: &Connection, pending_letters: &PendingLetters, up_to: Lsn) -> Result<u64> {
+    if pending_letters.find(store, connection)?.1.iter().any(|(entry, _)| entry.lsn <= up_to) {
+        store.session(connection).flush(Scope::All)?;
+    }
+    let purge = |attachment: &str| system_tables::purge_dead_letters(connection, attachment, up_to);
+    if store.has_system_tables(connection)? {
+        store.change_system_tables(connection, "purge dead letters", purge)
+    } else {
+        Ok(0)
+    }
+}

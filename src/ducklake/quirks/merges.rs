@@ -1,0 +1,115 @@
+//! DuckLake sees no conflict between its merge of files and an inlined delete, and the delete is lost. So a merge commits
+//! only if nobody else has committed since it began, and its snapshot is marked as a flush of inlined rows, which later
+//! deletes do conflict with. Until it is, a row of changes far in the future stands in for the mark.
+//!
+//! There are also files that its merge gets wrong, or fails on. The checks for those say how.
+
+use super::retries::unrivalled;
+use crate::data::Table;
+use crate::ducklake::compaction::{Merge, in_files, renamed};
+use crate::ducklake::inlined::NEVER;
+use crate::ducklake::{Change, DataFile, Lake};
+use crate::error::{Result, bail};
+use crate::host::Connection;
+use crate::ids::{SnapshotId, TableId};
+use crate::sql;
+
+impl Lake {
+    /// Runs `commit`, which commits a merge of the table. The caller keeps other mergers out.
+    pub fn guard_merge<T>(
+        &self,
+        connection: &Connection,
+        table_id: TableId,
+        merge: Merge,
+        commit: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        self.finish_merges(connection)?;
+        let fence = format!(
+            "INSERT INTO {{ducklake_snapshot_changes}} (snapshot_id, changes_made) VALUES ({NEVER} + {table_id}, '{}')",
+            Change::InlinedFlush.of(table_id)
+        );
+        self.change_catalog(connection, &fence)?;
+        let target = format!("'{} bytes'", merge.target_bytes);
+        let outcome = connection.with_setting("ducklake_target_file_size", &target, || unrivalled(connection, commit));
+        let finished = self.finish_merges(connection);
+        outcome.and_then(|value| finished.map(|()| value))
+    }
+
+    /// The last step of [`Lake::guard_merge`], also for a process that died before it.
+    pub fn finish_merges(&self, connection: &Connection) -> Result<()> {
+        for id in self.unfinished_merges(connection)? {
+            self.change_catalog(
+                connection,
+                &format!(
+                    "UPDATE {{ducklake_snapshot_changes}} SET changes_made = changes_made || ',{}'
+                     WHERE changes_made = '{}' AND author = 'lakefront';
+                     DELETE FROM {{ducklake_snapshot_changes}} WHERE snapshot_id = {NEVER} + {id}",
+                    Change::InlinedFlush.of(id),
+                    Change::Merge.of(id)
+                ),
+            )?;
+        }
+        Ok(())
+    }
+
+    /// The ids of their tables.
+    pub fn unfinished_merges(&self, connection: &Connection) -> Result<Vec<TableId>> {
+        let query =
+            format!("SELECT snapshot_id - {NEVER} FROM {{ducklake_snapshot_changes}} WHERE snapshot_id >= {NEVER}");
+        self.catalog_rows(connection, &query)?.iter().map(|row| row.get(0)).collect()
+    }
+
+    /// Whether a merge would sort files that have older columns than the table, on which DuckLake trips.
+    pub fn sorts_old_layouts(&self, connection: &Connection, table_id: TableId, files: &[&DataFile]) -> Result<bool> {
+        let oldest = files.iter().map(|file| file.layout).min().unwrap_or(i64::MAX);
+        let query = format!(
+            "SELECT EXISTS (SELECT 1 FROM {{ducklake_sort_info}} WHERE table_id = {table_id} AND end_snapshot IS NULL)
+                AND (SELECT count(*) FROM {{ducklake_schema_versions}} WHERE table_id = {table_id}) > {oldest} AS trips"
+        );
+        self.catalog_value(connection, &query)
+    }
+
+    /// Fails with a conflict if a snapshot after `planned_at` has given the table a file.
+    pub fn check_no_new_files(&self, connection: &Connection, table_id: TableId, planned_at: SnapshotId) -> Result<()> {
+        let query = format!(
+            "SELECT count(*) FROM {{ducklake_data_file}} WHERE table_id = {table_id}
+             AND data_file_id >= (SELECT next_file_id FROM {{ducklake_snapshot}} WHERE snapshot_id = {planned_at})"
+        );
+        if self.catalog_value::<u64>(connection, &query)? > 0 {
+            bail!(Conflict, "another writer has added files meanwhile");
+        }
+        Ok(())
+    }
+}
+
+/// Whether a merge would meet a partition whose files are not all in one folder of the table's, as after
+/// `ducklake_add_data_files`. DuckLake takes the new file's folder from the first, and raises an internal error if they differ.
+pub fn merge_mixes_folders(table_folder: &str, files: &[&DataFile]) -> bool {
+    let mut folders = std::collections::HashMap::new();
+    files.iter().filter(|file| !file.partition.is_empty()).any(|file| {
+        let folder = file.path.trim_end_matches(|letter| letter != '/' && letter != '\\');
+        let first = folders.insert((&file.partition, file.layout), folder);
+        first.is_some_and(|first| first != folder || !folder.starts_with(table_folder))
+    })
+}
+
+/// Whether a merge could give rows new ids. It numbers them afresh if the catalog shows its files as one run of ids,
+/// although the rows in a file that an `UPDATE` wrote have ids of their own.
+pub fn merge_renumbers(connection: &Connection, attachment: &str, table: &Table, files: &[&DataFile]) -> Result<bool> {
+    let spans = files.iter().filter_map(|file| file.first_row_id.map(|first| (file, first, first + file.rows as i64)));
+    let (starts, ends): (std::collections::HashSet<_>, std::collections::HashSet<_>) =
+        spans.clone().map(|(_, start, end)| (start, end)).unzip();
+    let in_runs: Vec<_> = spans.filter(|(_, start, end)| ends.contains(start) || starts.contains(end)).collect();
+    if in_runs.is_empty() {
+        return Ok(false);
+    }
+    let starts = sql::list(in_runs.iter().map(|(file, start, _)| format!("({}, {start})", sql::literal(&file.path))));
+    connection.value(&format!(
+        "SELECT EXISTS (
+             FROM (SELECT filename, rowid - file_row_number AS start FROM {} WHERE {}) AS found
+             JOIN (VALUES {starts}) AS named(filename, start) USING (filename) WHERE found.start <> named.start
+         )",
+        renamed(attachment, table),
+        in_files(in_runs.iter().map(|(file, ..)| file.path.as_str()))
+    ))
+}

@@ -1,0 +1,23 @@
+//! Workarounds for stock DuckLake. Each file begins with the fault that it is for, and can go when that is mended.
+
+pub mod backslashes;
+pub mod buckets;
+pub mod doubts;
+pub mod host_settings;
+pub mod inlined_order;
+pub mod inlined_stores;
+pub mod inlined_structs;
+pub mod merges;
+pub mod nans;
+pub mod new_files;
+pub mod passwords;
+pub mod publications;
+pub mod retries;
+pub mod schema_versions;
+pub mod sorting;
+pub mod sqlite_times;
+pub mod stale_options;
+pub mod statistics;
+pub mod text_bounds;
+pub mod translated_errors;
+pub mod widening;

@@ -1,0 +1,161 @@
+//! An entry as bytes. docs/design.md gives the format.
+
+use crate::data::{Changes, Column, Table};
+use crate::error::{Context, Result, bail, error};
+use crate::ids::Lsn;
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt64Array};
+use arrow::buffer::Buffer;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt8Type};
+use arrow::ipc::writer::{CompressionContext, DictionaryTracker, IpcDataGenerator, IpcWriteOptions};
+use arrow::ipc::{MetadataVersion, reader, root_as_message};
+use arrow::util::bit_util::{get_bit, set_bit};
+use lakefront_core::entry::MAX_ENTRY_BYTES;
+use std::collections::HashMap;
+use std::sync::Arc;
+use xxhash_rust::xxh3::xxh3_64;
+
+/// Ends the message about a damaged entry.
+pub const SEE_VERIFY: &str = ": see lakefront_verify";
+const MAGIC: &[u8] = b"LF";
+const VERSION: u8 = 1;
+
+pub fn check_size(bytes: usize) -> Result<()> {
+    if bytes > MAX_ENTRY_BYTES {
+        bail!(Invalid, "the call holds more than 64 MiB: split it, or load the rows with a plain INSERT");
+    }
+    Ok(())
+}
+
+fn schema(types: impl Iterator<Item = DataType>) -> SchemaRef {
+    Arc::new(Schema::new(types.map(|ty| Field::new("", ty, true)).collect::<Vec<_>>()))
+}
+
+pub fn encode(steps: &[Changes]) -> Result<Vec<u8>> {
+    let options = IpcWriteOptions::try_new(8, false, MetadataVersion::V5)?;
+    let mut bytes = [MAGIC, &[VERSION]].concat();
+    for step in steps {
+        let mut arrays: Vec<ArrayRef> = vec![Arc::new(step.ops.clone()), Arc::new(step.named.clone())];
+        arrays.extend(step.columns.iter().map(|column| column.values.clone()));
+        let is_stored = |array: &ArrayRef| array.logical_null_count() < array.len();
+        let mut stored = vec![0; arrays.len().div_ceil(8)];
+        (0..arrays.len()).filter(|index| is_stored(&arrays[*index])).for_each(|index| set_bit(&mut stored, index));
+        arrays.retain(is_stored);
+        let batch = RecordBatch::try_new(schema(arrays.iter().map(|array| array.data_type().clone())), arrays)?;
+        let (mut dictionaries, mut context) = (DictionaryTracker::new(false), CompressionContext::default());
+        let (_, message) = IpcDataGenerator::default().encode(&batch, &mut dictionaries, &options, &mut context)?;
+        bytes.extend(step.table.layout.to_le_bytes());
+        for part in [stored, message.ipc_message, message.arrow_data] {
+            check_size(bytes.len() + part.len())?;
+            bytes.extend((part.len() as u32).to_le_bytes());
+            bytes.extend(part);
+        }
+    }
+    bytes.extend(xxh3_64(&bytes).to_le_bytes());
+    Ok(bytes)
+}
+
+pub fn decode(lsn: Lsn, bytes: &[u8], mut layout: impl FnMut(i64) -> Result<Arc<Table>>) -> Result<Vec<Changes>> {
+    let damaged = |what| error!(Corrupt, "WAL entry {lsn} is damaged ({what}){SEE_VERIFY}");
+    let (content, checksum) = bytes.split_last_chunk().ok_or_else(|| damaged("it is cut short"))?;
+    if xxh3_64(content) != u64::from_le_bytes(*checksum) {
+        return Err(damaged("its checksum is wrong"));
+    }
+    let mut rest = match content.strip_prefix(MAGIC).and_then(<[u8]>::split_first) {
+        Some((&VERSION, rest)) => rest,
+        Some((version, _)) => {
+            bail!(Unavailable, "WAL entry {lsn} has format {version}, from a newer lakefront: upgrade this one")
+        }
+        None => return Err(damaged("it is no entry")),
+    };
+    let mut steps = Vec::new();
+    while let Some((id, parts)) = rest.split_first_chunk() {
+        rest = parts;
+        let step = decode_step(lsn, layout(i64::from_le_bytes(*id)).context(|| format!("WAL entry {lsn}"))?, &mut rest);
+        steps.push(step.ok_or_else(|| damaged("its rows do not fit their layout"))?);
+    }
+    if rest.is_empty() { Ok(steps) } else { Err(damaged("it ends inside a step")) }
+}
+
+fn decode_step(lsn: Lsn, table: Arc<Table>, rest: &mut &[u8]) -> Option<Changes> {
+    let mut part = || {
+        let len = u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?);
+        rest.split_off(..len as usize)
+    };
+    let (stored, header, body) = (part()?, part()?, part()?);
+    let mut types = vec![DataType::UInt8, DataType::LargeBinary];
+    types.extend(table.fields.iter().map(|field| field.ty.arrow()));
+    if stored.len() != types.len().div_ceil(8) {
+        return None;
+    }
+    let schema = schema((0..types.len()).filter(|index| get_bit(stored, *index)).map(|index| types[index].clone()));
+    let header = root_as_message(header).ok()?.header_as_record_batch()?;
+    // Arrow panics on a buffer that lies outside the body.
+    let read = || {
+        let body = Buffer::from(body);
+        Ok(reader::read_record_batch(&body, header, schema, &HashMap::new(), None, &MetadataVersion::V5)?)
+    };
+    let batch = crate::error::guard(read).ok()?;
+    let (len, mut found) = (batch.num_rows(), batch.columns().iter().cloned());
+    let mut arrays = types.iter().enumerate().map(|(index, ty)| {
+        if get_bit(stored, index) { found.next() } else { Some(arrow::array::new_null_array(ty, len)) }
+    });
+    let ops = arrays.next()??.as_primitive::<UInt8Type>().clone();
+    let named = arrays.next()??.as_binary::<i64>().clone();
+    let columns =
+        table.fields.iter().zip(arrays).map(|(field, values)| Some(Column { ty: field.ty.clone(), values: values? }));
+    Some(Changes {
+        lsns: UInt64Array::from_value(lsn.0, len),
+        ops,
+        named,
+        columns: columns.collect::<Option<_>>()?,
+        table,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::data::samples::{changes, history, table};
+    use crate::error::Kind;
+    use proptest::prelude::*;
+
+    proptest! {
+        #[test]
+        fn steps_read_back(first in history(), second in history()) {
+            let steps = [changes(&first), changes(&second)];
+            let decoded = decode(Lsn(0), &encode(&steps).unwrap(), |_| Ok(table())).unwrap();
+            assert_eq!(format!("{decoded:?}"), format!("{steps:?}"));
+        }
+
+        #[test]
+        fn a_cut_or_altered_entry_is_refused(rows in history(), at: prop::sample::Index, flip in 1..=255u8) {
+            let mut bytes = encode(&[changes(&rows)]).unwrap();
+            let at = at.index(bytes.len());
+            assert_eq!(decode(Lsn(1), &bytes[..at], |_| Ok(table())).unwrap_err().kind, Kind::Corrupt);
+            bytes[at] ^= flip;
+            assert_eq!(decode(Lsn(1), &bytes, |_| Ok(table())).unwrap_err().kind, Kind::Corrupt);
+        }
+    }
+
+    proptest! {
+        /// The checksum is made to fit, so the decoder itself meets the damage.
+        #[test]
+        fn no_bytes_make_the_decoder_panic(rows in history(), at: prop::sample::Index, byte: u8, cut: bool) {
+            let mut bytes = encode(&[changes(&rows)]).unwrap();
+            bytes.truncate(bytes.len() - 8);
+            let at = at.index(bytes.len());
+            if cut { bytes.truncate(at) } else { bytes[at] = byte }
+            bytes.extend(xxh3_64(&bytes).to_le_bytes());
+            if let Ok(steps) = decode(Lsn(1), &bytes, |_| Ok(table())) {
+                assert!(steps.iter().all(|step| step.columns.iter().all(|column| column.len() == step.len())));
+            }
+        }
+    }
+
+    #[test]
+    fn a_newer_format_is_refused_by_name() {
+        let mut bytes = b"LF\x02".to_vec();
+        bytes.extend(xxh3_64(&bytes).to_le_bytes());
+        assert!(decode(Lsn(1), &bytes, |_| Ok(table())).unwrap_err().message.contains("newer lakefront"));
+    }
+}

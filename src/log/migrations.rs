@@ -1,0 +1,78 @@
+//! Changing the log's tables in place. docs/design.md says what a migration may do, and what older releases then see.
+
+use super::Database;
+use crate::data::row;
+use crate::error::{Context, Kind, Result, bail};
+use lakefront_core::ports::Guard;
+
+#[derive(Clone, Copy)]
+pub struct Migration {
+    /// Statements in the SQL of [`Database`].
+    pub script: &'static str,
+    /// Set if older releases cannot work with the result, which then has this format.
+    pub new_format: Option<i64>,
+}
+
+/// In order. Add to the end, and never change one that is released. A new log is made by running them all.
+pub(super) const MIGRATIONS: &[Migration] =
+    &[Migration { script: "ALTER TABLE {p}control ADD COLUMN revision BIGINT NOT NULL DEFAULT 0", new_format: None }];
+
+/// The format that tables have after these migrations.
+pub(super) fn format_after(migrations: &[Migration]) -> i64 {
+    migrations.iter().rev().find_map(|migration| migration.new_format).unwrap_or(1)
+}
+
+/// The statements that bring the empty tables of a new log up to date, and give it its control row.
+pub(super) fn new_log_script(lake_id: &str) -> String {
+    let scripts: String = MIGRATIONS.iter().map(|migration| format!("{};", migration.script)).collect();
+    let (format, revision, lake_id) = (format_after(MIGRATIONS), MIGRATIONS.len(), crate::sql::literal(lake_id));
+    format!("{scripts} INSERT INTO {{p}}control (format, revision, lake_id) VALUES ({format}, {revision}, {lake_id});")
+}
+
+pub(super) fn check_format(format: i64) -> Result<()> {
+    let known = format_after(MIGRATIONS);
+    if format > known {
+        bail!(Invalid, "the WAL has format {format}, from a newer lakefront (this one reads {known}): upgrade");
+    }
+    Ok(())
+}
+
+impl Database {
+    pub(super) fn check_format(&self) -> Result<()> {
+        check_format(self.value("SELECT format FROM {p}control", row![])?)
+    }
+
+    /// One that keeps the format is left to the owner of the tables.
+    pub fn needs_migration(&self) -> Result<bool> {
+        let missing = MIGRATIONS.get(self.0.revision()?..).unwrap_or_default();
+        Ok(missing.iter().any(|migration| migration.new_format.is_some())
+            || !missing.is_empty() && self.0.is_owner()?)
+    }
+
+    /// The caller keeps other migrators out. `exclude_others` fails unless nobody else has the lake open, and its result
+    /// keeps it so.
+    pub fn migrate(&self, exclude_others: impl FnMut() -> Result<Guard>) -> Result<()> {
+        self.migrate_by(MIGRATIONS, exclude_others)
+    }
+
+    pub(super) fn migrate_by(
+        &self,
+        all: &[Migration],
+        mut exclude_others: impl FnMut() -> Result<Guard>,
+    ) -> Result<()> {
+        for (index, migration) in all.iter().enumerate().skip(self.0.revision()?) {
+            let _alone = migration.new_format.map(|_| exclude_others()).transpose()?;
+            let (revision, format) = (index + 1, format_after(&all[..=index]));
+            let script =
+                format!("{}; UPDATE {{p}}control SET revision = {revision}, format = {format};", migration.script);
+            let outcome = self.0.migrate(migration, &script);
+            // Within a format, every release works with every revision. So tables that are busy can wait for a later open.
+            let can_wait = format_after(all) == format_after(&all[..index]);
+            if outcome.as_ref().is_err_and(|cause| can_wait && cause.kind != Kind::Corrupt) {
+                break;
+            }
+            outcome.context(|| "cannot migrate the WAL's tables")?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,183 @@
+//! The core's port `Lake`, answered from DuckLake.
+
+use super::{Commit, Position, Store};
+use crate::data::{Changes, Table};
+use crate::ducklake::{Activity, Change, LakeFiles, Plan, Schema};
+use crate::error::{Result, bail};
+use crate::host::{Connection, Pool, PooledConnection};
+use crate::ids::{SnapshotId, TableId};
+use crate::system_tables;
+use lakefront_core::flush::watermark_in;
+use lakefront_core::ports::{self, DataFiles, FileCopy, Newest, Snapshot, Stamp, Style, Transaction};
+use lakefront_core::watermark::Watermark;
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Over more snapshots than this, reading the watermark is cheaper than following it.
+const MOST_FOLLOWED: i64 = 1000;
+
+pub struct Port<'a> {
+    pub(super) store: &'a Store,
+    pub(super) via: Via<'a>,
+}
+
+pub(super) enum Via<'a> {
+    Connection(&'a Connection),
+    /// For a write, which must hold no connection while it waits for the log. It takes one when it first needs it.
+    Pool(&'a Arc<Pool>, &'a RefCell<Option<PooledConnection>>),
+}
+
+impl Port<'_> {
+    pub(super) fn with<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        match self.via {
+            Via::Connection(connection) => work(connection),
+            Via::Pool(pool, held) => {
+                let connection = held.take().map_or_else(|| pool.get(), Ok)?;
+                let outcome = work(&connection);
+                held.replace(Some(connection));
+                outcome
+            }
+        }
+    }
+
+    fn activity(&self, lo: SnapshotId, hi: SnapshotId) -> Result<Vec<Activity>> {
+        self.with(|connection| self.store.activity(connection, lo, hi))
+    }
+
+    /// On Postgres, DuckLake takes a dozen round trips to read the watermark's row. The messages of the snapshots since a
+    /// known one tell it in one, provided that none has expired, and that nothing but flushes wrote to that row.
+    fn follow_watermark(&self, known: &Position, now: Snapshot) -> Result<Option<Watermark>> {
+        let (then, steps) = (known.snapshot, now.id.steps_from(known.snapshot.id));
+        let is_near = then.schema_version == now.schema_version && (1..=MOST_FOLLOWED).contains(&steps);
+        let table = known.schema.system_table("watermark").filter(|_| is_near && self.store.postgres.is_some());
+        let Some(table) = table else { return Ok(None) };
+        let activity = self.activity(then.id + 1, now.id)?;
+        let mut moves = activity.iter().filter(|one| one.is_flush() || one.has(Change::WRITES, table.id));
+        let watermark = moves.try_fold(known.watermark.clone(), |_, one| watermark_in(&one.our_message));
+        Ok(watermark.filter(|_| activity.len() as i64 == steps))
+    }
+}
+
+impl ports::Lake for Port<'_> {
+    type Schema = Schema;
+    type Step = Changes;
+
+    fn check_open(&self) -> Result<()> {
+        self.with(|connection| self.store.check_attached(connection))
+    }
+
+    fn release(&self) {
+        if let Via::Pool(_, held) = self.via {
+            held.take();
+        }
+    }
+
+    /// It takes a connection even for Postgres. The core may take a turn next, for which others wait with connections in
+    /// hand, so the pool could be empty by then.
+    fn newest(&self) -> Result<Newest> {
+        self.with(|connection| match self.store.postgres() {
+            Some(postgres) => self.store.lake.snapshot_in(postgres),
+            None => Ok(Newest { snapshot: self.store.lake.snapshot(connection)?, made_at: None }),
+        })
+    }
+
+    fn made_at(&self, id: SnapshotId) -> Result<Option<i64>> {
+        Ok(self.activity(id, id)?.pop().map(|one| one.time))
+    }
+
+    fn stamp(&self) -> Option<Stamp> {
+        self.store.postgres.is_none().then(|| self.store.lake.file_stamp())
+    }
+
+    fn load_schema(&self, snapshot: Snapshot) -> Result<Schema> {
+        self.with(|connection| Schema::load(connection, &self.store.lake, self.store.attachment(), snapshot))
+    }
+
+    fn check_identity(&self, newest: &Schema) -> Result<()> {
+        if newest.lake_id != self.store.lake_id && !self.store.lake.is_working_catalog() {
+            bail!(
+                Unavailable,
+                "its schema _lakefront was made or dropped since it was opened: close it and open it again"
+            );
+        }
+        Ok(())
+    }
+
+    fn watermark(&self, snapshot: Snapshot, schema: &Schema, known: Option<&Position>) -> Result<Watermark> {
+        let found = match known {
+            Some(known) if !self.store.path.uses_log() => Some(known.watermark.clone()),
+            _ if schema.system_tables.is_empty() => Some(Watermark::default()),
+            Some(known) => self.follow_watermark(known, snapshot)?,
+            None => None,
+        };
+        let read = |connection: &_| system_tables::read_watermark(connection, self.store.attachment(), snapshot.id);
+        found.map_or_else(|| self.with(read), Ok)
+    }
+
+    fn wal_retention(&self) -> Result<Duration> {
+        Ok(self.with(|connection| self.store.settings(connection))?.wal_retention)
+    }
+
+    fn check_write_path(&self) -> Result<()> {
+        let stored = self.with(|connection| system_tables::settings(connection, self.store.attachment()))?;
+        match stored.map(|settings| settings.write_path) {
+            Some(kind) if kind != self.store.path.kind() && !self.store.lake.is_working_catalog() => bail!(
+                Unavailable,
+                "its write_path was changed to '{}' while this process had no connection: close it and open it again",
+                kind.name()
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    /// DuckLake forgets its cached columns and statistics only with the attachment.
+    fn drop_caches(&self) -> Result<()> {
+        let Store { lake, internal, is_adopted, postgres, .. } = self.store;
+        if *is_adopted {
+            bail!(
+                Unavailable,
+                "its catalog has moved backwards, as after a failover or a restore, and DuckLake remembers what is gone: \
+                 close it, DETACH it, and attach and open it again"
+            );
+        }
+        self.with(|connection| {
+            lake.attach_anew(connection, internal)?;
+            postgres.as_ref().map_or(Ok(()), |postgres| lake.keep_backslashes(connection, postgres))
+        })
+    }
+
+    fn has_moved_rows(&self, after: SnapshotId, tables: &[TableId]) -> Result<bool> {
+        let activity = self.activity(after + 1, SnapshotId(i64::MAX))?;
+        Ok(activity.iter().flat_map(|one| one.tables(Change::MOVES)).any(|id| tables.contains(&id)))
+    }
+
+    fn transact<T>(&self, commit: &Commit<'_>, routine: impl FnOnce(&mut dyn Transaction) -> Result<T>) -> Result<T> {
+        let (store, Position { snapshot, schema, .. }) = (self.store, commit.position);
+        let find =
+            |ids: &[TableId]| -> Vec<&Table> { ids.iter().filter_map(|id| Some(&**schema.tables.get(id)?)).collect() };
+        let (tables, unsorted) = (&find(commit.tables), &find(commit.unsorted));
+        let internal = Some(&store.internal).filter(|_| commit.style != Style::Inlining);
+        let plan = Plan { internal, message: commit.message, snapshot: *snapshot, schema, tables, unsorted };
+        self.with(|connection| {
+            let value = store.lake.transact(connection, &plan, routine)?;
+            // The commit stands. What fails here is found again before the next, and by maintenance.
+            let _ = store.mend_after(connection, commit);
+            Ok(value)
+        })
+    }
+}
+
+impl DataFiles for Port<'_> {
+    fn is_missing(&self, path: &str) -> Result<bool> {
+        self.with(|connection| LakeFiles(&self.store.lake, connection).is_missing(path))
+    }
+
+    fn is_named(&self, path: &str, size: u64) -> Result<bool> {
+        self.with(|connection| LakeFiles(&self.store.lake, connection).is_named(path, size))
+    }
+
+    fn put_back(&self, copy: &FileCopy) -> Result<()> {
+        self.with(|connection| LakeFiles(&self.store.lake, connection).put_back(copy))
+    }
+}

@@ -1,0 +1,126 @@
+//! The write path `'lake'`: each call is a DuckLake commit. Callers take turns, or two could add the same key.
+
+use super::{Check, WritePath, Written};
+use crate::coerce::{can_inline, inlining_may_alter};
+use crate::data::{Batch, Changes};
+use crate::ducklake::Catalog;
+use crate::error::{Kind, Result, bail};
+use crate::host::{Connection, Pool};
+use crate::ids::{Lsn, TableId};
+use crate::log::check_size;
+use crate::pending::{self, Net, fold};
+use crate::store::{Commit, Position, Store};
+use crate::system_tables::PathKind;
+use crate::time::retry_conflicts;
+use crate::{sql, system_tables};
+use lakefront_core::admission::{Progress, Sequence};
+use lakefront_core::ports::{Lock, Style};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub struct Direct;
+
+impl WritePath for Direct {
+    fn kind(&self) -> PathKind {
+        PathKind::Lake
+    }
+
+    fn write(&self, store: &Store, pool: &Arc<Pool>, sequence: Option<&Sequence>, check: Check) -> Result<Written> {
+        store.check_writable()?;
+        write(store, &*pool.get()?, sequence, check)
+    }
+
+    fn producers(&self, store: &Store, connection: &Connection) -> Result<Vec<(String, Progress)>> {
+        if !store.has_system_tables(connection)? {
+            return Ok(Vec::new());
+        }
+        system_tables::producers(connection, store.attachment())
+    }
+
+    fn forget_producer(&self, store: &Store, connection: &Connection, name: &str) -> Result<()> {
+        let forget = |attachment: &str| system_tables::set_producer(connection, attachment, name, None);
+        store.change_system_tables(connection, "reset a producer", forget)
+    }
+
+    fn show(&self, _: Lsn) -> Option<Lsn> {
+        None
+    }
+
+    fn check_has_feed(&self) -> Result<()> {
+        bail!(Invalid, "its write_path is 'lake', so it has no WAL feed: use lakefront_table_changes or source 'lake'")
+    }
+
+    fn uses_log(&self) -> bool {
+        false
+    }
+}
+
+fn write(store: &Store, connection: &Connection, sequence: Option<&Sequence>, check: Check) -> Result<Written> {
+    let lock = store.locks().wait_for(Lock::Commit)?;
+    if sequence.is_some() {
+        store.ensure_system_tables(connection)?;
+    }
+    retry_conflicts(|| {
+        let position = &store.position(connection)?;
+        let steps = check(connection, &position.schema);
+        let written = Written::new(position.dated_schema(), steps.as_deref().unwrap_or_default());
+        if let Some(sequence) = sequence
+            && let Some(stored) = system_tables::producer(connection, store.attachment(), &sequence.producer)?
+            && let Some(refusal) = sequence.refusal(Progress { sequence: stored, lsn: None })
+        {
+            return written.answered(refusal, Some(sequence));
+        }
+        let steps = steps?;
+        if steps.is_empty() {
+            return Ok(written);
+        }
+        check_size(steps.iter().flat_map(|step| &step.columns).map(|column| column.size()).sum())?;
+        let mut by_table: BTreeMap<TableId, Vec<&Changes>> = BTreeMap::new();
+        steps.iter().for_each(|step| by_table.entry(step.table.id).or_default().push(step));
+        let nets = by_table.values().map(|steps| fold(&Changes::concat(steps)?)).collect::<Result<Vec<_>>>()?;
+        let tables: &Vec<_> = &by_table.into_keys().collect();
+        let inlines = nets
+            .iter()
+            .try_fold(true, |all, net| -> Result<bool> { Ok(all && inlines(store, connection, position, net)?) })?;
+        let style = if inlines { Style::Inlining } else { Style::Files };
+        // A lock in Postgres can be lost while its holder lives. So a write that relies on it also rewrites the watermark,
+        // which two commits cannot both do.
+        let relies_on_lock = sequence.is_some() || nets.iter().any(|net| net.table.is_keyed());
+        let watermark = Some(&position.watermark).filter(|_| relies_on_lock && store.postgres.is_some());
+        let commit = Commit { tables, watermark, lock: Some(&lock), style, ..Commit::new(position, "write") };
+        store.commit(connection, commit, |attachment| {
+            if let Some(sequence) = sequence {
+                system_tables::set_producer(connection, attachment, &sequence.producer, Some(sequence.last))?;
+            }
+            for net in &nets {
+                pending::apply(connection, attachment, net, &*store.doubts(connection, position, &net.table)?)?;
+            }
+            Ok(written)
+        })
+    })
+}
+
+/// Whether the rows that `net` writes would read back if DuckLake inlined them. If not, they go into Parquet.
+fn inlines(store: &Store, connection: &Connection, position: &Position, net: &Net) -> Result<bool> {
+    let (fields, is_duckdb) = (&net.table.fields, matches!(store.lake().catalog, Catalog::DuckDb(_)));
+    let are_fit = |batch: &Batch| batch.columns.iter().all(|column| can_inline(column, is_duckdb));
+    if fields.iter().any(|field| field.ty.is_nested()) || !are_fit(&net.rows) || !are_fit(&net.patches) {
+        return Ok(false);
+    }
+    // An update writes the cells that it leaves alone again.
+    let is_at_risk =
+        |position: &usize| inlining_may_alter(&fields[*position].ty, is_duckdb) && !net.table.key.contains(position);
+    let cells = sql::list((0..fields.len()).filter(is_at_risk).map(|position| net.patched_column(position)));
+    if net.patches.len() == 0 || cells.is_empty() {
+        return Ok(true);
+    }
+    let stored =
+        store.doubts(connection, position, &net.table)?.source(&net.table, store.attachment(), position.snapshot.id);
+    let patches = connection.stage(net.patches.clone());
+    let query = format!("SELECT {cells} FROM {stored} JOIN {patches} AS pending ON {}", net.same_key());
+    match connection.query(&query) {
+        // The table has changed meanwhile, which the commit will find out too.
+        Err(cause) if cause.kind == Kind::Invalid => Ok(false),
+        patched => Ok(are_fit(&patched?)),
+    }
+}
