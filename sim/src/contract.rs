@@ -171,6 +171,7 @@ mod tests {
             let empty_store = || {
                 let link = Link::new(&Shared::new(0, None));
                 link.world.lock().is_on_file = is_on_file;
+                link.world.lock().has_invariants = false;
                 link.world.lock().disconnect(link.process);
                 lakefront_core::ports::LogStore::control(&link).map(|_| link)
             };

@@ -21,6 +21,9 @@ pub(crate) use require;
 impl World {
     /// Ends the run.
     pub fn fail(&mut self, violation: String) {
+        if !self.has_invariants {
+            return;
+        }
         self.violation.get_or_insert(format!("at {:.3?}: {violation}", scheduler::now()));
         (0..self.processes.len()).for_each(|process| self.kill(process));
     }

@@ -94,6 +94,8 @@ pub struct World {
     pub acknowledged: Lsn,
     /// The writes whose callers were told that nothing was written.
     pub refused: BTreeSet<i64>,
+    /// They are of the log and the lake together, so a test of the log's store alone goes without.
+    pub has_invariants: bool,
     pub violation: Option<String>,
     pub is_traced: bool,
     counter: u64,
@@ -123,6 +125,7 @@ impl Shared {
             settled: Lsn::default(),
             acknowledged: Lsn::default(),
             refused: BTreeSet::new(),
+            has_invariants: true,
             violation: None,
             is_traced: false,
             counter: 0,
