@@ -52,7 +52,7 @@ shell: release runtime
 
 test: release debug tools servers clients
 	$(BIN)/python -m harness.with_postgres cargo test --release --locked --workspace $(UNOPTIMISED)
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
+	$(BIN)/python -m pytest -n 4 $(ARGS)
 
 simulate:
 	cargo run --release --locked --quiet --package lakefront-sim -- $(ARGS)

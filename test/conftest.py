@@ -1,6 +1,7 @@
 """Fixtures for every test, and the collector of sqllogictest files. docs/contributing.md describes both."""
 
 import os
+import sys
 
 import pytest
 import sqllogic
@@ -17,6 +18,10 @@ def pytest_configure():
     for name in [name for name in os.environ if name.startswith(("PG", "AWS_"))]:
         del os.environ[name]
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    if sys.platform == "linux":
+        # DuckDB's caller spins while another thread has its task. On busy cores that doubles the cost of a test. Under
+        # this policy, which children inherit, a thread that wakes up does not push the caller aside to take the task.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     # Before the workers start, which would race to install them.
     extension_directory()
 

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 import textwrap
 from dataclasses import dataclass
 
@@ -52,6 +53,7 @@ def install_in(home):
 def run_examples(_, name, folder, page):
     """In a child process, whose folder and `duckdb.connect` may be changed."""
     os.chdir(folder)
+    del sys.modules["pandas"]  # Other children do without.
     offline = {"autoinstall_known_extensions": "false", "custom_extension_repository": str(folder)}
     usual_connect = duckdb.connect
     duckdb.connect = lambda *given, config=(), **named: usual_connect(*given, config=offline | dict(config), **named)

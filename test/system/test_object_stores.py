@@ -97,7 +97,7 @@ def test_a_damaged_entry_is_given_up_while_the_files_cannot_be_reached(db, lake,
     rows(db, f"{secret(s3)}; {lake.open_sql(flusher=False)}; {CREATE}")
     write(db, 0)
     flush(db)
-    rows(db, secret(s3, key="expired"))
+    rows(db, secret(s3, key="an-expired-key"))
     with pytest.raises(duckdb.Error, match="403"):
         rows(db, "FROM lakefront_verify('lake')")
     damaged = write(db, 1)
@@ -129,7 +129,7 @@ def test_keys_are_replaced_while_the_lake_is_open(db, lake, s3, way):
     maintain = "SELECT note FROM lakefront_maintain('lake', retention => '0 seconds', grace => '0 seconds')"
     rows(db, maintain)
     write(db, 0)
-    use("expired")
+    use("an-expired-key")
     with pytest.raises(duckdb.Error, match="403"):
         flush(db)
     use(s3.secret)
