@@ -88,7 +88,7 @@ def test_a_repair_makes_replicas_rebuild_and_consumers_start_again(lake):
     assert rows(db, "SELECT consumer FROM lakefront_consumers('lake') WHERE NOT expired") == [("unharmed",)]
     assert rows(db, "FROM lakefront_poll('lake', 'unharmed')") == []
     for call in "poll('lake', 'one')", "poll('lake', 'all')", f"table_changes('lake', 't', {before}, now())":
-        with pytest.raises(duckdb.Error, match=r"repaired .* read the table itself"):
+        with pytest.raises(duckdb.Error, match=r"repaired.* read the table (itself|AT)"):
             rows(db, f"FROM lakefront_{call}")
 
     rows(db, "CALL lakefront_unsubscribe('lake', 'one'); CALL lakefront_subscribe('lake', 'one', 't')")
