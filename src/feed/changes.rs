@@ -9,7 +9,7 @@ use crate::error::{Result, bail};
 use crate::host::{Bound, Connection, Pool, Stream};
 use crate::ids::SnapshotId;
 use crate::sql;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -89,6 +89,9 @@ impl ChangeFeed {
         let (laid_out_at, new_rows) = (self.laid_out_at(connection)?, self.new_rows(connection)?);
         let mut misdated = self.misdated_spans(connection)?;
         misdated.extend(self.deletes_shared_ids(connection, &effects)?.then_some(self.lo..=self.hi));
+        let undated = self.undated_deletes(connection)?;
+        // A scan reaches as far as `laid_out_at`, and so meets the undated deletes of later snapshots.
+        misdated.extend(undated.range(..=laid_out_at).next_back().map(|last| self.lo..=*last - 1));
         let is_misdated =
             |effect: &Effect| effect.deletes && misdated.iter().any(|span| span.contains(&effect.snapshot));
         let mut groups: Vec<(i64, Vec<&Effect>)> = Vec::new();
@@ -96,8 +99,13 @@ impl ChangeFeed {
             // Too many for any window to share.
             let alone = is_misdated(effect).then_some(WINDOW_ROWS + 1);
             let rows = alone.or(new_rows.get(&effect.snapshot).copied()).unwrap_or_default();
+            // Undated deletes go to the first snapshot of their window that deletes.
+            let can_join = |group: &[&Effect]| {
+                let since = group[group.len() - 1].snapshot + 1;
+                group.len() < WINDOW_SNAPSHOTS && undated.range(since..=effect.snapshot).next().is_none()
+            };
             match groups.last_mut() {
-                Some((total, group)) if *total + rows <= WINDOW_ROWS && group.len() < WINDOW_SNAPSHOTS => {
+                Some((total, group)) if *total + rows <= WINDOW_ROWS && can_join(group) => {
                     *total += rows;
                     group.push(effect);
                 }
@@ -206,6 +214,18 @@ impl ChangeFeed {
         self.lake.catalog_rows(connection, &query)?.iter().map(|row| Ok(row.get(0)?..=row.get(1)?)).collect()
     }
 
+    /// The snapshots that wrote the first delete file of a file that has rows of many snapshots, as after a merge. That
+    /// delete file has no dates, and DuckLake gives each of its rows the date at which it was inserted.
+    fn undated_deletes(&self, connection: &Connection) -> Result<BTreeSet<SnapshotId>> {
+        let query = format!(
+            "SELECT DISTINCT deletes.begin_snapshot
+             FROM {{ducklake_data_file}} AS data JOIN {{ducklake_delete_file}} AS deletes USING (data_file_id)
+             WHERE data.table_id = {} AND data.partial_max IS NOT NULL AND deletes.partial_max IS NULL",
+            self.table.id
+        );
+        self.lake.catalog_rows(connection, &query)?.iter().map(|row| row.get(0)).collect()
+    }
+
     /// Whether the range deletes rows that share a file and an id, to which DuckLake gives one date too.
     fn deletes_shared_ids(&self, connection: &Connection, effects: &[Effect]) -> Result<bool> {
         let mut deleting = effects.iter().filter(|one| one.snapshot >= self.lo && one.deletes);
@@ -222,8 +242,9 @@ impl ChangeFeed {
     /// SQL for the snapshot of a row that a scan up to `end` shows as deleted, where dates in files cannot be trusted:
     /// `last`, unless a scan of the later snapshots shows it too. Stock's rewrites are dated right, and delete nothing.
     fn date_by_difference(&self, effects: &[Effect], last: SnapshotId, end: SnapshotId) -> String {
-        let rewrites = effects.iter().filter(|one| one.is_stock_rewrite()).map(|one| one.snapshot.to_string());
-        let is_rewrite = format!("list_contains([{}]::BIGINT[], snapshot_id)", sql::list(rewrites));
+        let rewrites = effects.iter().filter(|one| one.snapshot > last && one.is_stock_rewrite());
+        let rewrites = sql::list(rewrites.map(|one| one.snapshot.to_string()));
+        let is_rewrite = format!("list_contains([{rewrites}]::BIGINT[], snapshot_id)");
         if end == last {
             return last.to_string();
         }

@@ -4,7 +4,7 @@ use super::plan::{BATCH_BYTES, CROWD, Effort, MANY_DELETED, Policy, SMALL_BYTES,
 use super::{Done, Run, first_line};
 use crate::data::Table;
 use crate::ducklake::compaction::{self, Merge};
-use crate::ducklake::{DataFile, Lake, merge_mixes_folders, merge_renumbers};
+use crate::ducklake::{DataFile, Lake, merge_mixes_folders};
 use crate::error::{Error, Kind, Result};
 use crate::ids::TableId;
 use crate::store::{Commit, Position};
@@ -191,7 +191,7 @@ impl<'a> Compaction<'a> {
             if !self.merge_fails.get()
                 && !merge_mixes_folders(survey.position.schema.folder(&survey.table), &taken)
                 && !store.lake().sorts_old_layouts(connection, self.table_id, &taken)?
-                && !merge_renumbers(connection, store.attachment(), &survey.table, &taken)?
+                && !store.lake().merge_renumbers(connection, store.attachment(), &survey.table, &taken)?
             {
                 let partitions: std::collections::HashSet<_> = batch.iter().map(|file| &file.partition).collect();
                 let total: u64 = batch.iter().map(|file| file.bytes).sum();

@@ -139,4 +139,6 @@ class Condition:
         if self.field:
             need(self.field in dict(cell_type.parts))
             cell, cell_type = f"({cell}).{self.field}", dict(cell_type.parts)[self.field]
+        # DuckDB makes a BETWEEN of two bounds, and has none for nested values.
+        need(not cell_type.parts or " AND " not in self.template)
         return self.template.format(cell, *map(cell_type.sql, self.constants))

@@ -76,6 +76,35 @@ def check_history(lake, chance):
         assert [row[0] for row in feed] == sorted(row[0] for row in feed)
 
 
+def merged_table(lake, *first):
+    db = lake.open(flusher=False, inlining_row_limit=0)
+    rows(db, "; ".join(["CREATE TABLE lake.t (id INT)", *first]))
+    for start in range(0, 80, 20):
+        rows(db, f"INSERT INTO lake.t FROM range({start}, {start + 20})")
+    return db
+
+
+@pytest.mark.parametrize("last", ["FROM lake.t", "ALTER TABLE lake.t ADD COLUMN v INT"])
+def test_the_first_delete_from_a_merged_file_has_its_own_snapshot(lake, last):
+    db = merged_table(lake)
+    rows(db, "CALL ducklake_merge_adjacent_files('lake'); INSERT INTO lake.t FROM range(100, 120)")
+    expected = []
+    for id in (100, 5, 101):
+        rows(db, f"DELETE FROM lake.t WHERE id = {id}")
+        expected.append((value(db, "FROM lake.current_snapshot()"), id))
+    rows(db, last)
+    feed = f"lakefront_table_changes('lake', 't', 1, {value(db, 'FROM lake.current_snapshot()')})"
+    assert rows(db, f"SELECT snapshot_id, id FROM {feed} WHERE change_type = 'delete'") == expected
+
+
+def test_a_merge_of_sorted_files_keeps_the_ids_of_rows(lake):
+    db = merged_table(lake, "ALTER TABLE lake.t SET SORTED BY (id DESC)")
+    before = rows(db, "SELECT rowid, id FROM lake.t ORDER BY id")
+    rows(db, "CALL lakefront_maintain('lake')")
+    assert rows(db, "SELECT rowid, id FROM lake.t ORDER BY id") == before
+    assert rows(db, "SELECT count(DISTINCT filename) FROM lake.t") == [(1,)]
+
+
 @pytest.mark.catalogs("duckdb")
 def test_a_feed_larger_than_memory_streams(lake):
     db = lake.stock()

@@ -154,6 +154,21 @@ def test_a_partition_that_is_all_null(lake, write_path):
         check(db, "lake.t", column)
 
 
+@everywhere
+@pytest.mark.parametrize("later", ["", "; INSERT INTO {t} SELECT i, 5000 + i FROM range(20) r(i)"])
+def test_inlined_rows_beside_a_file_that_is_all_null(lake, later):
+    db = open_lake(lake, inlining_row_limit=10)
+    both(db, "CREATE TABLE {t} (id INTEGER, n INTEGER)")
+    for table in ["lake.t", "native"]:
+        inserts = f"INSERT INTO {table} VALUES (0, 10); INSERT INTO {table} SELECT i, NULL FROM range(20) r(i)"
+        rows(db, f"BEGIN; {inserts}; COMMIT" + later.replace("{t}", table))
+    rows(db, "ALTER TABLE lake.t SET SORTED BY (id)")
+    write(db, "insert", "SELECT i::INT AS id, (900 + i)::INT AS n FROM range(20) r(i)")
+    check_all(db, "n")
+    rows(db, "CALL lakefront_flush_inlined_data('lake')")
+    check(db, "lake.t", "n")
+
+
 @pytest.mark.parametrize(
     ("old", "new", "key", "between"),
     [

@@ -178,7 +178,8 @@ impl Lake {
     }
 
     /// Whether only lakefront has touched the table in the snapshots above `after`, and no bounds are forgotten. A flush of
-    /// inlined rows counts as a stranger's: it writes them by the types and buckets that they were inlined under.
+    /// inlined rows counts as a stranger's: it writes them by the types and buckets that they were inlined under. So does
+    /// a commit of both files and inlined rows.
     fn is_undisturbed(
         &self,
         connection: &Connection,
@@ -191,9 +192,11 @@ impl Lake {
         let query = format!(
             "SELECT CASE WHEN count(*) = {last} - {after} AND NOT {} AND NOT {} THEN 'yes' ELSE 'no' END AS answer
              FROM {{ducklake_snapshot_changes}} WHERE snapshot_id > {after} AND snapshot_id <= {last} AND (
-                 author = 'lakefront' AND commit_message NOT LIKE 'flush_inlined%' OR NOT {})",
+                 author = 'lakefront' AND commit_message NOT LIKE 'flush_inlined%' AND NOT ({} AND {}) OR NOT {})",
             if leaves.is_empty() { "false".into() } else { has_forgotten(id, &leaves) },
             if is_nested { may_have_skipped(id, after) } else { "false".into() },
+            may_name_sql(Some(Change::Insert), id),
+            may_name_sql(Some(Change::InlinedInsert), id),
             may_name_sql(None, id)
         );
         let answer = match self.catalog {
@@ -217,6 +220,7 @@ impl Lake {
         let (buckets, bounded) = (self.buckets(connection, table, snapshot)?, self.bounded(connection, table)?);
         let mut doubts =
             Doubts { unproven: self.unproven_bounds(connection, table.id, &bounded, snapshot)?, ..Doubts::default() };
+        doubts.unproven.extend(self.unproven_by_inlined(connection, table.id, &bounded)?);
         // A column, and SQL for whether a file is outdated as to that column.
         let mut changes: Vec<_> =
             buckets.iter().map(|bucket| (bucket.position, bucket.is_foreign_sql(table))).collect();

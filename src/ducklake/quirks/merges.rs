@@ -13,6 +13,7 @@ use crate::error::{Result, bail};
 use crate::host::Connection;
 use crate::ids::{SnapshotId, TableId};
 use crate::sql;
+use std::collections::{HashMap, HashSet};
 
 impl Lake {
     /// Runs `commit`, which commits a merge of the table. The caller keeps other mergers out.
@@ -63,10 +64,41 @@ impl Lake {
     pub fn sorts_old_layouts(&self, connection: &Connection, table_id: TableId, files: &[&DataFile]) -> Result<bool> {
         let oldest = files.iter().map(|file| file.layout).min().unwrap_or(i64::MAX);
         let query = format!(
-            "SELECT EXISTS (SELECT 1 FROM {{ducklake_sort_info}} WHERE table_id = {table_id} AND end_snapshot IS NULL)
-                AND (SELECT count(*) FROM {{ducklake_schema_versions}} WHERE table_id = {table_id}) > {oldest} AS trips"
+            "SELECT {} AND (SELECT count(*) FROM {{ducklake_schema_versions}} WHERE table_id = {table_id}) > {oldest} AS trips",
+            is_sorted(table_id)
         );
         self.catalog_value(connection, &query)
+    }
+
+    /// Whether a merge could give rows new ids. It numbers them afresh if the catalog shows its files as one run of ids,
+    /// although it has sorted the rows, or they are in a file that an `UPDATE` wrote and have ids of their own.
+    pub fn merge_renumbers(
+        &self,
+        connection: &Connection,
+        attachment: &str,
+        table: &Table,
+        files: &[&DataFile],
+    ) -> Result<bool> {
+        let spans =
+            files.iter().filter_map(|file| file.first_row_id.map(|first| (file, first, first + file.rows as i64)));
+        let (starts, ends): (HashSet<_>, HashSet<_>) = spans.clone().map(|(_, start, end)| (start, end)).unzip();
+        let in_runs: Vec<_> = spans.filter(|(_, start, end)| ends.contains(start) || starts.contains(end)).collect();
+        if in_runs.is_empty() {
+            return Ok(false);
+        }
+        if self.catalog_value(connection, &format!("SELECT {} AS is_sorted", is_sorted(table.id)))? {
+            return Ok(true);
+        }
+        let starts =
+            sql::list(in_runs.iter().map(|(file, start, _)| format!("({}, {start})", sql::literal(&file.path))));
+        connection.value(&format!(
+            "SELECT EXISTS (
+                 FROM (SELECT filename, rowid - file_row_number AS start FROM {} WHERE {}) AS found
+                 JOIN (VALUES {starts}) AS named(filename, start) USING (filename) WHERE found.start <> named.start
+             )",
+            renamed(attachment, table),
+            in_files(in_runs.iter().map(|(file, ..)| file.path.as_str()))
+        ))
     }
 
     /// Fails with a conflict if a snapshot after `planned_at` has given the table a file.
@@ -85,7 +117,7 @@ impl Lake {
 /// Whether a merge would meet a partition whose files are not all in one folder of the table's, as after
 /// `ducklake_add_data_files`. DuckLake takes the new file's folder from the first, and raises an internal error if they differ.
 pub fn merge_mixes_folders(table_folder: &str, files: &[&DataFile]) -> bool {
-    let mut folders = std::collections::HashMap::new();
+    let mut folders = HashMap::new();
     files.iter().filter(|file| !file.partition.is_empty()).any(|file| {
         let folder = file.path.trim_end_matches(|letter| letter != '/' && letter != '\\');
         let first = folders.insert((&file.partition, file.layout), folder);
@@ -93,23 +125,7 @@ pub fn merge_mixes_folders(table_folder: &str, files: &[&DataFile]) -> bool {
     })
 }
 
-/// Whether a merge could give rows new ids. It numbers them afresh if the catalog shows its files as one run of ids,
-/// although the rows in a file that an `UPDATE` wrote have ids of their own.
-pub fn merge_renumbers(connection: &Connection, attachment: &str, table: &Table, files: &[&DataFile]) -> Result<bool> {
-    let spans = files.iter().filter_map(|file| file.first_row_id.map(|first| (file, first, first + file.rows as i64)));
-    let (starts, ends): (std::collections::HashSet<_>, std::collections::HashSet<_>) =
-        spans.clone().map(|(_, start, end)| (start, end)).unzip();
-    let in_runs: Vec<_> = spans.filter(|(_, start, end)| ends.contains(start) || starts.contains(end)).collect();
-    if in_runs.is_empty() {
-        return Ok(false);
-    }
-    let starts = sql::list(in_runs.iter().map(|(file, start, _)| format!("({}, {start})", sql::literal(&file.path))));
-    connection.value(&format!(
-        "SELECT EXISTS (
-             FROM (SELECT filename, rowid - file_row_number AS start FROM {} WHERE {}) AS found
-             JOIN (VALUES {starts}) AS named(filename, start) USING (filename) WHERE found.start <> named.start
-         )",
-        renamed(attachment, table),
-        in_files(in_runs.iter().map(|(file, ..)| file.path.as_str()))
-    ))
+/// SQL on the catalog.
+fn is_sorted(table_id: TableId) -> String {
+    format!("EXISTS (SELECT 1 FROM {{ducklake_sort_info}} WHERE table_id = {table_id} AND end_snapshot IS NULL)")
 }

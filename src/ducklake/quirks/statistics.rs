@@ -149,6 +149,35 @@ impl Lake {
         rows.iter().map(|row| row.get(0)).collect()
     }
 
+    /// The ids of those of `leaves` whose bounds may leave out inlined rows, which have no statistics to prove them by.
+    /// They can if the rows' commit also wrote a file without bounds. A merge of that file leaves only its date.
+    pub(in crate::ducklake) fn unproven_by_inlined(
+        &self,
+        connection: &Connection,
+        table_id: TableId,
+        leaves: &[Leaf],
+    ) -> Result<Vec<ColumnId>> {
+        let mut unproven = Vec::new();
+        if leaves.is_empty() {
+            return Ok(unproven);
+        }
+        for store in self.inlined_stores(connection, &format!("table_id = {table_id}"))? {
+            let query = format!(
+                "SELECT DISTINCT part.column_id FROM {{ducklake_data_file}} AS data
+                 JOIN {{ducklake_file_column_stats}} AS part ON part.data_file_id = data.data_file_id
+                 WHERE data.table_id = {table_id} AND part.table_id = {table_id} AND part.column_id IN ({})
+                   AND (part.min_value IS NULL OR data.partial_max IS NOT NULL)
+                   AND data.begin_snapshot IN (SELECT inlined.{} FROM {{{store}}} AS inlined)",
+                ids(leaves),
+                self.own_columns(connection, &store)?.begin
+            );
+            for row in self.catalog_rows(connection, &query)? {
+                unproven.push(row.get(0)?);
+            }
+        }
+        Ok(unproven)
+    }
+
     /// Gives these leaves the widest bounds, after the catalog statements `first`. The table is as `schema_version` has it.
     ///
     /// Each attachment caches statistics by the snapshot's next file id, and writes its copy back when it commits. So this
