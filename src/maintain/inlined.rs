@@ -102,8 +102,10 @@ pub fn flush_inlined_data(
 
 /// Why a table's rows must stay inlined. Plain SQL can inline values that would not survive the flush.
 fn obstacle(connection: &Connection, lake: &Lake, table: &Table) -> Result<Option<String>> {
-    if lake.has_unreadable_structs(connection, table)? {
-        return Ok(Some(format!("{table} stays inlined: DuckLake cannot read a struct that plain SQL inlined in it")));
+    if lake.has_unreadable_inlined(connection, table)? {
+        return Ok(Some(format!(
+            "{table} stays inlined: DuckLake cannot read a nested value that plain SQL inlined in it"
+        )));
     }
     for (position, field) in table.fields.iter().enumerate().filter(|(_, field)| is_lossy(field)) {
         if let Err(bad) = lake.inlined_column(connection, table, position)?.columns.iter().try_for_each(check_faithful)

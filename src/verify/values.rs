@@ -34,8 +34,8 @@ fn read(
     table: &Table,
     snapshot: SnapshotId,
 ) -> Result<Vec<Problem>> {
-    if store.lake().has_unreadable_structs(connection, table)? {
-        bail!(Corrupt, "DuckLake cannot read a struct that plain SQL inlined in it");
+    if store.lake().has_unreadable_inlined(connection, table)? {
+        bail!(Corrupt, "DuckLake cannot read a nested value that plain SQL inlined in it");
     }
     let audit = store.lake().audit(connection, store.attachment(), (schema, table), snapshot)?;
     let statistics = audit.statistics.into_iter().map(|wrong| {

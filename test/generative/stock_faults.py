@@ -12,9 +12,9 @@ def can_write(setup, table):
     if setup.inlining_row_limit == 0 or setup.catalog == "duckdb":
         return True
     # Postgres and SQLite get a struct as text, in which a field of these types is SQL that cannot be read back.
-    return not any(
-        column.type.name == "STRUCT" and column.type.holds(*SPELLED_AS_CAST) for column in table.columns.values()
-    )
+    # Nor can a list of JSON.
+    types = [column.type for column in table.columns.values()]
+    return not any((one.name == "STRUCT" and one.holds(*SPELLED_AS_CAST)) or "JSON[]" in str(one) for one in types)
 
 
 def keeps_digits(setup, column, text):
