@@ -24,10 +24,12 @@ RELEASE := build/release/extension/lakefront/lakefront.duckdb_extension
 DEBUG := build/debug/extension/lakefront/lakefront.duckdb_extension
 CONDA := micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 
-.PHONY: release debug demo followers shell test lint format simulate explore torture soak bench clean runtime tools servers clients
-.PHONY: configure configure_ci set_duckdb_version set_duckdb_tag test_release test_debug
+.PHONY: release debug wheel demo followers shell test lint format simulate explore torture soak bench clean runtime tools servers clients
+.PHONY: test_git_install configure configure_ci set_duckdb_version set_duckdb_tag test_release test_debug
 # Both builds pass through the same file in target/.
 .NOTPARALLEL:
+
+explore torture soak bench: export PYTHONPATH := python:test
 
 release: $(RELEASE)
 debug: $(DEBUG)
@@ -41,6 +43,10 @@ $(DEBUG): $(SOURCES)
 	$(BUILD) --features failpoints $(UNOPTIMISED)
 	$(STAMP) --output $@
 
+wheel: release runtime
+	rm -f build/dist/*.whl
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir build/dist .
+
 demo: release runtime
 	$(BIN)/python -m examples.demo
 
@@ -50,23 +56,27 @@ followers: release runtime servers
 shell: release runtime
 	@$(BIN)/python -m scripts.shell $(ARGS)
 
-test: release debug tools servers clients
+test: release debug wheel tools servers clients
 	$(BIN)/python -m harness.with_postgres cargo test --release --locked --workspace $(UNOPTIMISED)
 	$(BIN)/python -m pytest -n 4 $(ARGS)
+
+# pip builds everything anew, from what is committed.
+test_git_install: release tools
+	LAKEFRONT_PACKAGE='git+file://$(CURDIR)' $(BIN)/python -m pytest --timeout 0 test/system/test_wheel.py
 
 simulate:
 	cargo run --release --locked --quiet --package lakefront-sim -- $(ARGS)
 
 explore: release tools servers
-	PYTHONPATH=test $(BIN)/python -m generative $(ARGS)
+	$(BIN)/python -m generative $(ARGS)
 
 torture: release debug tools servers
-	PYTHONPATH=test $(BIN)/python -m torture $(ARGS)
+	$(BIN)/python -m torture $(ARGS)
 
 soak: release tools servers
-	PYTHONPATH=test $(BIN)/python -m torture.soak $(ARGS)
+	$(BIN)/python -m torture.soak $(ARGS)
 
-bench: release tools servers
+bench: release tools servers build/wrk/bin/wrk
 	$(BIN)/python -m bench $(ARGS)
 
 lint: tools
@@ -82,7 +92,7 @@ format: tools
 	$(BIN)/ruff format
 
 clean:
-	rm -rf build/release build/debug build/demo build/bench
+	rm -rf build/release build/debug build/dist build/demo build/bench
 	cargo clean
 
 # What the targets above need. The venv keeps a copy of each list that it has installed.
@@ -105,13 +115,20 @@ build/minio/bin/minio:
 	$(CONDA) "$(CURDIR)/build/minio" minio-server
 
 build/pgbouncer/bin/pgbouncer:
-	scripts/unpack_pgbouncer.sh build/pgbouncer
+	scripts/unpack_package.sh pgbouncer $@
 
 build/postgres/bin/initdb:
 	$(CONDA) "$(CURDIR)/build/postgres" postgresql
 
-# Other hosts for the one binary: two later shells, an engine that is too old, and Node.
-clients: $(addprefix build/engines/,duckdb-cli/1.5.6 duckdb-cli/2.0.1 duckdb/1.4.4) build/node/node_modules
+# Other hosts for the one binary: two later shells, an engine that is too old, and Node. Then clients of the HTTP server.
+clients: $(addprefix build/engines/,duckdb-cli/1.5.6 duckdb-cli/2.0.1 duckdb/1.4.4) build/node/node_modules \
+  $(if $(shell command -v promtool),,build/prometheus/bin/promtool)
+
+build/prometheus/bin/promtool:
+	scripts/unpack_package.sh prometheus $@
+
+build/wrk/bin/wrk:
+	$(CONDA) "$(CURDIR)/build/wrk" wrk
 
 build/engines/%: | runtime
 	$(BIN)/python -m pip install --quiet --no-deps --target $@ $(subst /,==,$*)

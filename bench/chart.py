@@ -1,4 +1,4 @@
-"""Draws lines over a shared x axis as SVG, in panels side by side. Both axes are logarithmic."""
+"""Draws lines over a shared x axis as SVG, in panels side by side. Both axes are logarithmic. A line may end early."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ Lines = Mapping[str, Sequence[float]]
 
 PANEL_WIDTH, HEIGHT = 440, 320
 LEFT, RIGHT, TOP, BOTTOM = 64, 350, 48, 264
-COLOURS = ("#0b6bcb", "#c2570c")
+COLOURS = ("#0b6bcb", "#555", "#c2570c")
 INK, GRID = "#333", "#e2e2e2"
 
 
@@ -45,11 +45,11 @@ def _panel(title: str, x_title: str, xs: Sequence[int], lines: Lines) -> list[st
     parts += [_text(across(x), BOTTOM + 16, str(x), "middle") for x in xs]
     parts.append(_text((LEFT + RIGHT) / 2, BOTTOM + 38, x_title, "middle"))
     for (name, ys), colour in zip(lines.items(), COLOURS, strict=True):
-        points = [(across(x), down(y)) for x, y in zip(xs, ys, strict=True)]
+        points = [(across(x), down(y)) for x, y in zip(xs, ys, strict=False)]
         path = " ".join(f"{x},{y}" for x, y in points)
         parts.append(f'<polyline points="{path}" fill="none" stroke="{colour}" stroke-width="2"/>')
         parts += [f'<circle cx="{x}" cy="{y}" r="3.5" fill="{colour}"/>' for x, y in points]
-        parts.append(_text(RIGHT + 10, points[-1][1], name, "start", colour))
+        parts.append(_text(points[-1][0] + 10, points[-1][1], name, "start", colour))
     return parts
 
 

@@ -1,7 +1,11 @@
 """Streams order events into an embedded lake, and sets the rate beside stock DuckLake's. Run it with `make demo`."""
 
+import json
+import os
 import random
+import shlex
 import shutil
+import subprocess
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +20,7 @@ CITIES = ("Lisbon", "Nairobi", "Osaka", "Quito", "Tallinn")
 
 CREATE = "CREATE TABLE lake.orders (id BIGINT, city VARCHAR, status VARCHAR, cents INTEGER)"
 UPSERT = "CALL lakefront_upsert('lake', 'orders', $1)"
+SERVE = "CALL lakefront_serve('lake', listen => '127.0.0.1:0')"
 MERGE = """MERGE INTO lake.orders USING (SELECT unnest($1)) AS event USING (id)
            WHEN MATCHED THEN UPDATE WHEN NOT MATCHED THEN INSERT"""
 SUMMARY = "SELECT status, count(*) AS orders, sum(cents) // 100 AS total FROM {} GROUP BY ALL ORDER BY orders"
@@ -48,6 +53,14 @@ def show(db: Connection, sql: str) -> None:
         result.show(max_width=120)
 
 
+def post_with_curl(db: Connection, event: Event) -> None:
+    print(f"D {SERVE};")
+    [(url, token)] = db.execute(SERVE).fetchall()
+    command = ["curl", "-sSf", f"{url}/v1/tables/orders/upsert", "--oauth2-bearer", token, "-d", json.dumps(event)]
+    print(f"$ {shlex.join(command)}")
+    print(subprocess.check_output(command, env=os.environ | {"no_proxy": "*"}, text=True), end="")
+
+
 def write_with_lakefront(catalog: Path, events: list[Event]) -> float:
     with connect() as db:
         print("1. Open a lake, and declare a key. The flusher is slowed down, to show rows that are still pending.\n")
@@ -58,6 +71,9 @@ def write_with_lakefront(catalog: Path, events: list[Event]) -> float:
         print(f"\n2. Send {len(events):,} events, one call each. Each is durable when its call returns.\n")
         print(f"D {UPSERT.replace('$1', literal(events[0]))};")
         rate = stream(db, UPSERT, events)
+
+        print("\n   Any program can write over HTTP. The last event comes again, by curl.\n")
+        post_with_curl(db, events[-1])
 
         print("\n3. The live view has them at once. The lake itself has none yet.\n")
         show(db, SUMMARY.format("lake_live.orders"))

@@ -98,6 +98,9 @@ class Postgres:
         self.start()
         self.sql(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
 
+    def program(self, name: str) -> Path:
+        return self._programs / name
+
     def dump(self, database: str) -> str:
         """A script for `sql` that makes the database's contents again."""
         command = [str(self._programs / "pg_dump"), "--inserts", "--no-owner", self.dsn(database)]

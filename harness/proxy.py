@@ -55,7 +55,7 @@ class Proxy(socketserver.ThreadingTCPServer):
 
     def lose_append(self, *, delivers: bool = True) -> Trap:
         """Of the next entry that goes to the WAL."""
-        self._trap = Trap(b"LF\x01", b"", delivers)
+        self._trap = Trap(b"LF\x02", b"", delivers)
         return self._trap
 
     def lose_inlined_read(self) -> Trap:

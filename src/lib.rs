@@ -5,9 +5,9 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | `functions` | The SQL surface. |
-//! | `repo` | Repositories of versions, working catalogs, and freezing one into the other. |
-//! | `runtime` | The open lakes of a database, their threads, and shutdown. |
+//! | `functions` | The SQL surface, and direct calls from Python. |
+//! | `http`, `repo` | The HTTP server; repositories of versions, working catalogs, and freezing one into the other. |
+//! | `runtime` | The open lakes of a database, their threads and metrics, and shutdown. |
 //! | `maintain`, `verify`, `replica` | Compaction, expiry and cleanup; finding and mending damage; native copies. |
 //! | `write`, `live`, `feed`, `dead_letters` | Checking rows; pending entries over the lake; change feeds; what no longer fits. |
 //! | `store` | An open lake: it joins the core to the lake, the log and a write path. |
@@ -30,6 +30,7 @@ mod fault;
 mod feed;
 mod functions;
 mod host;
+mod http;
 mod live;
 mod log;
 mod maintain;
@@ -51,6 +52,7 @@ mod write;
 use lakefront_core::{error, ids};
 
 host::entry_point!(load);
+host::direct_entry_points!(functions::direct::handle);
 
 /// Runs on `LOAD`, once for each database.
 fn load(host: &host::Host) -> error::Result<()> {

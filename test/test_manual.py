@@ -104,7 +104,7 @@ def run_page(tmp_path, request):
         shutil.copytree(ROOT / "examples", folder / "examples")
         (folder / "build").mkdir()
         (folder / "build" / "release").symlink_to(extension_file().parents[2])
-        environment = {"HOME": str(home)}
+        environment = {"HOME": str(home), "LAKEFRONT_EXTENSION": str(extension_file())}
         code = "".join(example.code for example in page)
         if re.search("postgres|psycopg", code):
             server = request.getfixturevalue("postgres")

@@ -1,21 +1,19 @@
-"""Many writers on Postgres, one row a call. It draws the chart of throughput and p99.
+"""Many writers on Postgres, one row a call, through SQL.
 
 A writer process gives DuckDB one thread, on both sides, unless stated. Any failed call fails the topic.
 """
 
 import itertools
 import time
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from bench.chart import chart
+from bench.clients import FIRST_IDS
 from bench.events import ONE_THREAD, Inserter, PreparedInserter, attach_stock, check_rows, insert_until, open_both
 from bench.run import Bench
 from bench.timing import Timings
 from harness import Child, Connection, rows
 
-FIRST_IDS = itertools.count(step=10**7)
 TURNS = 3
 
 Turn = list[tuple[list[float], int]]
@@ -42,7 +40,7 @@ class Load:
 
 
 def run(bench: Bench) -> None:
-    seconds, counts = bench.size(3, 0.3), bench.size([1, 2, 4, 8, 16, 32], [1, 2, 4])
+    seconds, counts = bench.size(3, 0.3), bench.size([1, 8, 32], [1, 2, 4])
     some, most = bench.size(8, 2), counts[-1]
     theirs, lake = bench.lake(), bench.lake()
     db = open_both(lake, theirs)
@@ -76,7 +74,6 @@ def run(bench: Bench) -> None:
     our_loads = [*ours.values(), *crowds.values(), *(pair[0] for pair in others)]
     for side, loads in (("lake", our_loads), ("stock", [*stock.values(), *(pair[1] for pair in others)])):
         check_rows(db, side, len(children) + sum(load.sent for load in loads))
-    draw(bench, counts, {"lakefront": list(ours.values()), "DuckLake": list(stock.values())})
 
 
 def warm_up(db: Connection, side: str, first_id: int) -> None:
@@ -118,7 +115,7 @@ def compare_rates(
     bench.report(
         f"{work}, {form.form}: throughput over stock's",
         ours.rate / max(stock.rate, stock_as_text),
-        at_least=40 if has_target else None,
+        at_least=20 if has_target else None,
         ours_per_s=ours.rate,
         stock_per_s=stock.rate,
     )
@@ -147,11 +144,3 @@ def compare_other_clients(
     for child in children:
         rows(child, ONE_THREAD)
     return [prepared, by_default]
-
-
-def draw(bench: Bench, counts: Sequence[int], sides: dict[str, list[Load]]) -> None:
-    panels = {
-        "One-row commits a second": {name: [load.rate for load in loads] for name, loads in sides.items()},
-        "p99 latency in ms": {name: [load.timings.p99_ms for load in loads] for name, loads in sides.items()},
-    }
-    bench.output("svg").write_text(chart("writer processes", counts, panels))

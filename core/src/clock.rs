@@ -2,6 +2,7 @@
 
 use crate::error::{Kind, Result, bail, error};
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
 /// The longest that a call waits for anything. Not every host passes Ctrl-C on, so every wait needs an end.
@@ -30,17 +31,28 @@ pub trait Clock: Send + Sync {
     fn random(&self) -> u64;
 }
 
-/// Wakes one thread. A ring is kept until that thread has heard it.
+/// Wakes one thread or task. A ring is kept until it has been heard.
 #[derive(Default)]
 pub struct Bell {
     has_rung: Mutex<bool>,
     rang: Condvar,
+    task: Mutex<Option<Waker>>,
 }
 
 impl Bell {
     pub fn ring(&self) {
         *self.has_rung.lock() = true;
         self.rang.notify_one();
+        self.task.lock().take().into_iter().for_each(Waker::wake);
+    }
+
+    /// [`Clock::wait_for`], for a task.
+    pub async fn rung(&self) {
+        std::future::poll_fn(|context| {
+            *self.task.lock() = Some(context.waker().clone());
+            if self.hear() { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
     }
 
     /// Whether it has rung since it was last heard.

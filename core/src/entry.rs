@@ -18,6 +18,9 @@ pub trait Codec<S>: Send + Sync {
     /// Also stores whatever another process needs in order to decode them.
     fn encode(&self, steps: &[S]) -> Result<Vec<u8>>;
 
+    /// Whether `encode` has nothing to store, and so will not wait.
+    fn is_ready_for(&self, steps: &[S]) -> bool;
+
     /// Damage is an error of the kind `Corrupt`.
     fn decode(&self, lsn: Lsn, bytes: &[u8]) -> Result<Vec<S>>;
 

@@ -25,10 +25,38 @@ pub enum Kind {
     Internal,
 }
 
+/// A cause that an HTTP client is told by a status of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    NoSuchTable,
+    TooLarge,
+    /// Too much is waiting. The same call will work once that has drained.
+    Full,
+}
+
+impl Kind {
+    /// One kind for each name.
+    pub const NAMED: [Self; 6] =
+        [Self::Invalid, Self::Conflict, Self::Unavailable, Self::Unknown, Self::Corrupt, Self::Internal];
+
+    /// As users are told it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Invalid => "invalid",
+            Self::Conflict => "conflict",
+            Self::Unavailable | Self::Denied | Self::Closed => "unavailable",
+            Self::Unknown => "unknown_outcome",
+            Self::Corrupt => "corrupt",
+            Self::Internal => "internal",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
     pub kind: Kind,
+    pub reason: Option<Reason>,
     pub message: String,
 }
 
@@ -38,7 +66,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[macro_export]
 macro_rules! new_error {
     ($kind:ident, $($text:tt)*) => {
-        $crate::error::Error { kind: $crate::error::Kind::$kind, message: format!($($text)*) }
+        $crate::error::Error::new($crate::error::Kind::$kind, format!($($text)*))
     };
 }
 
@@ -51,6 +79,14 @@ macro_rules! bail {
 pub use {bail, new_error as error};
 
 impl Error {
+    pub fn new(kind: Kind, message: String) -> Self {
+        Self { kind, reason: None, message }
+    }
+
+    pub fn because(self, reason: Reason) -> Self {
+        Self { reason: Some(reason), ..self }
+    }
+
     /// The message as it may be shown: without any secret that [`remember_secret`] was given.
     pub fn redacted(&self) -> String {
         SECRETS.lock().iter().fold(self.message.clone(), |text, secret| text.replace(secret, "***"))
@@ -66,16 +102,19 @@ impl<T, E: Into<Error>> Context<T> for Result<T, E> {
     fn context<S: Display>(self, subject: impl FnOnce() -> S) -> Result<T> {
         self.map_err(|cause| {
             let cause: Error = cause.into();
-            Error { kind: cause.kind, message: format!("{}: {cause}", subject()) }
+            Error { message: format!("{}: {cause}", subject()), ..cause }
         })
     }
 }
+
+/// How the message of a panic begins.
+pub const BUG: &str = "lakefront has a bug, please report it: ";
 
 /// Turns a panic into an error.
 pub fn guard<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(error!(Internal, "lakefront has a bug, please report it: {}", text.unwrap_or("a panic")))
+        Err(error!(Internal, "{BUG}{}", text.unwrap_or("a panic")))
     })
 }
 

@@ -7,9 +7,10 @@ use crate::link::{Link, To};
 use crate::log_store::Layouts;
 use crate::scheduler;
 use crate::server::{Changes, Row, Schema, TABLES};
+use crate::tasks::Tasks;
 use crate::world::{InFlight, World};
 use lakefront_core::admission::Sequence;
-use lakefront_core::clock::{Clock, retry_conflicts};
+use lakefront_core::clock::{Clock, WAIT_LIMIT, retry_conflicts};
 use lakefront_core::error::{Kind, Result, guard};
 use lakefront_core::expiry::keep_needed;
 use lakefront_core::flush::Scope;
@@ -17,7 +18,8 @@ use lakefront_core::ids::{Lsn, TableId};
 use lakefront_core::locks::Locks;
 use lakefront_core::log::{Gaps, Log};
 use lakefront_core::node::{Access, Limits, Node, Session, Shared};
-use lakefront_core::ports::{Commit, Consumers, Cursor, Lock, Source};
+use lakefront_core::ports::{Commit, Consumers, Cursor, Lake, Lock, Source};
+use lakefront_core::write::Written;
 use parking_lot::MutexGuard;
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -109,6 +111,23 @@ impl Task<'_> {
         self.actor.link.world.lock()
     }
 
+    /// As SQL does, or as an HTTP request does, whose client may hang up while it waits.
+    fn send(
+        &self,
+        sequence: Option<&Sequence>,
+        check: impl Fn(&Schema) -> Result<Vec<Row>>,
+    ) -> Result<Written<Schema>> {
+        let Actor { link, node } = self.actor;
+        if self.world().one_in(2) {
+            let executor = Tasks(link, node.log());
+            let stamp = Call { link, changes: self.changes }.stamp();
+            if let Some(outcome) = executor.run(node.write_at_once(stamp, sequence, &check, &executor))? {
+                return outcome;
+            }
+        }
+        self.session.write(sequence, WAIT_LIMIT, check)
+    }
+
     /// To one table or two, and sometimes as the next message of a producer that all processes share, or an old one.
     fn write(&self) -> Result<()> {
         let mut world = self.world();
@@ -128,9 +147,8 @@ impl Task<'_> {
             shape: schema.shape(table),
             checked_at: schema.version,
         };
-        let outcome = self
-            .session
-            .write(sequence.as_ref(), |schema| Ok(tables.iter().map(|table| row(schema, *table)).collect()));
+        let outcome =
+            self.send(sequence.as_ref(), |schema| Ok(tables.iter().map(|table| row(schema, *table)).collect()));
 
         let mut world = self.world();
         let is_same_server = world.rewinds == rewinds;

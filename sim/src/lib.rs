@@ -6,7 +6,7 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `run` | One seed from start to end, and many seeds. |
-//! | `actors`, `faults` | What processes do; what goes wrong. |
+//! | `actors`, `tasks`, `faults` | What processes do; their writes that block no thread; what goes wrong. |
 //! | `log_store`, `coordination`, `lake` | The core's ports, as requests over a process's `link`. |
 //! | `world`, `server`, `invariants` | Everything that exists; what of it is in the database; what must always hold. |
 //! | `scheduler` | Tasks that take turns on one thread. |
@@ -23,6 +23,7 @@ mod log_store;
 mod run;
 mod scheduler;
 mod server;
+mod tasks;
 mod world;
 
 pub use run::{Failure, Report, explore, run};

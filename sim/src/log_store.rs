@@ -253,6 +253,10 @@ impl Codec<Row> for Layouts {
         Ok(Row::to_bytes(rows))
     }
 
+    fn is_ready_for(&self, rows: &[Row]) -> bool {
+        rows.iter().all(|row| self.stored.lock().contains(&row.checked_at))
+    }
+
     fn decode(&self, lsn: Lsn, bytes: &[u8]) -> Result<Vec<Row>> {
         let rows = Row::from_bytes(bytes);
         for row in rows.iter().filter(|row| !self.stored.lock().contains(&row.checked_at)) {

@@ -3,13 +3,13 @@
 use super::{BadValue, Coerced, native, numbers};
 use crate::data::{Batch, Column, Type, Value, list_array, struct_array};
 use crate::error::{Error, Kind, Result, error};
-use crate::host::Connection;
+use crate::host::Connect;
 use crate::sql;
 use arrow::array::{Array, UInt32Array};
 
 #[derive(Clone, Copy)]
 pub struct Caster<'a> {
-    pub connection: &'a Connection,
+    pub connect: &'a dyn Connect,
     /// The caller's.
     pub time_zone: Option<&'a str>,
     pub ignore_unknown: bool,
@@ -18,8 +18,8 @@ pub struct Caster<'a> {
 }
 
 impl<'a> Caster<'a> {
-    pub fn new(connection: &'a Connection) -> Self {
-        Self { connection, time_zone: None, ignore_unknown: false, types_are_sound: false }
+    pub fn new(connect: &'a dyn Connect) -> Self {
+        Self { connect, time_zone: None, ignore_unknown: false, types_are_sound: false }
     }
 
     pub fn cast(&self, column: &Column, to: &Type) -> Coerced<Column> {
@@ -83,14 +83,15 @@ impl<'a> Caster<'a> {
         // A prepared statement keeps the zone that it was bound in, so each zone gets its own.
         let zone = sql::identifier(self.time_zone.unwrap_or("none"));
         let query = format!("SELECT CAST(({expression}) AS {ty}) AS {zone} FROM {source}");
-        let mut result = self.connection.batch_in_time_zone(self.time_zone, &query)?;
+        let mut result = self.connect.connection()?.batch_in_time_zone(self.time_zone, &query)?;
         let values =
             result.columns.pop().map(|column| column.values).filter(|values| *values.data_type() == ty.arrow());
         Ok(Column { ty: ty.clone(), values: values.ok_or_else(|| error!(Internal, "a query gave no {ty}"))? })
     }
 
     fn cast_in_sql(&self, column: &Column, to: &Type) -> Result<Column> {
-        let staged = self.connection.stage(Batch { names: vec!["value".into()], columns: vec![column.clone()] });
+        let staged =
+            self.connect.connection()?.stage(Batch { names: vec!["value".into()], columns: vec![column.clone()] });
         self.select("value", &staged.to_string(), to)
     }
 

@@ -8,6 +8,7 @@ mod spelling;
 
 pub use cast::Caster;
 pub use faithful::{check_faithful, check_partition, check_type};
+pub use native::parse;
 pub use numbers::with_plain_zeros;
 pub use spelling::{can_filter_by, can_inline, check_text, escape_placeholders, inlining_may_alter};
 
@@ -25,7 +26,7 @@ pub type Coerced<T> = Result<T, BadValue>;
 
 impl BadValue {
     pub fn new(row: usize, reason: impl Into<String>) -> Self {
-        Self { row, cause: Error { kind: Kind::Invalid, message: reason.into() } }
+        Self { row, cause: Error::new(Kind::Invalid, reason.into()) }
     }
 
     /// From a struct's field to the struct.

@@ -16,7 +16,7 @@ pub fn cast(column: &Column, to: &Type, time_zone: Option<&str>) -> Option<Array
     let values = &column.values;
     let is_utc = matches!(time_zone, Some("UTC" | "Etc/UTC"));
     let is_same_in_arrow = match (&column.ty, to) {
-        (Type::Varchar, _) => return parse(values.as_string(), to, is_utc),
+        (Type::Varchar, _) => return parse(values.as_string::<i64>().iter(), to, is_utc),
         (Type::Double, Type::Decimal(width @ ..=18, scale)) => return round(values.as_primitive(), *width, *scale),
         (Type::Decimal(..=7, scale), Type::Float) => {
             let divisor = 10i32.pow((*scale).into()) as f32;
@@ -52,9 +52,17 @@ fn round(numbers: &Float64Array, width: u8, scale: u8) -> Option<ArrayRef> {
     Some(Arc::new(rounded.ok()?.with_data_type(Type::Decimal(width, scale).arrow())))
 }
 
-fn parse(texts: &LargeStringArray, to: &Type, is_utc: bool) -> Option<ArrayRef> {
-    fn all<T, A: FromIterator<Option<T>>>(texts: &LargeStringArray, one: impl Fn(&str) -> Option<T>) -> Option<A> {
-        texts.iter().map(|text| text.map_or(Some(None), |text| one(text).map(Some))).collect()
+/// `None` unless every text is plain.
+pub fn parse<'a>(texts: impl ExactSizeIterator<Item = Option<&'a str>>, to: &Type, is_utc: bool) -> Option<ArrayRef> {
+    fn all<'a, T, A: From<Vec<Option<T>>>>(
+        texts: impl ExactSizeIterator<Item = Option<&'a str>>,
+        one: impl Fn(&'a str) -> Option<T>,
+    ) -> Option<A> {
+        let mut values = Vec::with_capacity(texts.len());
+        for text in texts {
+            values.push(text.map_or(Some(None), |text| one(text).map(Some))?);
+        }
+        Some(values.into())
     }
     Some(match to {
         Type::Boolean => Arc::new(all::<_, BooleanArray>(texts, |text| text.parse::<bool>().ok())?),
@@ -66,9 +74,9 @@ fn parse(texts: &LargeStringArray, to: &Type, is_utc: bool) -> Option<ArrayRef> 
             text.parse::<f32>().ok().filter(|number| number.is_finite())
         })?),
         // Building the value checks more than skipping over it does.
-        Type::Json if texts.iter().flatten().all(|text| serde_json::from_str::<serde_json::Value>(text).is_ok()) => {
-            Arc::new(texts.clone())
-        }
+        Type::Json => Arc::new(all::<_, LargeStringArray>(texts, |text| {
+            serde_json::from_str::<serde_json::Value>(text).is_ok().then_some(text)
+        })?),
         Type::Uuid => {
             let bits = all::<_, Vec<_>>(texts, uuid)?.into_iter();
             Arc::new(FixedSizeBinaryArray::try_from_sparse_iter_with_size(bits, 16).ok()?)

@@ -2,7 +2,7 @@
 
 use crate::data::row;
 use crate::error::Result;
-use crate::log::Database;
+use crate::log::{Database, LEASE_OWNER_PREFIX};
 use crate::time::micros;
 use lakefront_core::ports::{Hold, Holds};
 use std::time::Duration;
@@ -24,6 +24,7 @@ impl Holds for HoldTable {
             ON CONFLICT (name) DO UPDATE SET owner = excluded.owner, expires_at = excluded.expires_at
             WHERE held.owner = excluded.owner OR held.expires_at <= {now}
             RETURNING 1";
+        let owner = if matches!(hold, Hold::Lease) { format!("{LEASE_OWNER_PREFIX}{owner}") } else { owner.into() };
         Ok(!self.0.rows(sql, row![name(hold), owner, micros(duration)])?.is_empty())
     }
 

@@ -151,7 +151,7 @@ impl Schema {
                 }
                 _ => "check the name, or CREATE it in the lake and commit that first".into(),
             };
-            error!(Invalid, "there is no table {name}: {advice}")
+            error!(Invalid, "there is no table {name}: {advice}").because(crate::error::Reason::NoSuchTable)
         })
     }
 

@@ -1,5 +1,6 @@
-//! The SQL surface. Each function reads its arguments, calls one method, and shapes the rows.
+//! The SQL surface, which the Python package calls too. Each function reads its arguments, calls one method, and shapes the rows.
 
+pub mod direct;
 mod feeds;
 mod help;
 mod lakes;
@@ -8,6 +9,7 @@ mod namespaces;
 mod new_views;
 mod operations;
 mod replicas;
+mod serving;
 mod verify;
 mod versions;
 mod writes;
@@ -27,6 +29,7 @@ fn public() -> Vec<Function> {
     [
         lakes::functions(),
         writes::functions(),
+        serving::functions(),
         verify::functions(),
         versions::functions(),
         operations::functions(),
@@ -45,7 +48,8 @@ pub fn register(host: &Host, database: &Arc<Database>) -> Result<()> {
         .into_iter()
         .chain([live::pending()])
         .try_for_each(|function| host.add_table_function(database, function))?;
-    let mut scalars = writes::scalars().into_iter().chain(live::scalars()).chain([new_views::scalar()]);
+    let mut scalars =
+        writes::scalars().into_iter().chain(live::scalars()).chain([new_views::scalar(), direct::database_id()]);
     scalars.try_for_each(|function| host.add_scalar_function(database, function))?;
     let database = database.clone();
     host.add_replacement_scan(move |name| new_views::replace(&database, name))
@@ -64,7 +68,7 @@ fn on_lake<T>(database: &Database, call: &Call, work: impl FnOnce(&Store, &Conne
 /// An argument that is declared `ANY`, cast to `ty`. DuckDB casts a named argument from text, but not a positional one.
 fn cast_argument<T: FromValue>(database: &Database, call: &Call, name: &str, ty: &Type) -> Result<T> {
     let (connection, given) = (database.pool.get()?, call.column(name)?.unwrap_or_else(|| Column::nulls(ty, 1)));
-    let caster = Caster { time_zone: call.time_zone.as_deref(), ..Caster::new(&connection) };
+    let caster = Caster { time_zone: call.time_zone.as_deref(), ..Caster::new(&*connection) };
     let cast = caster.cast(&given, ty).map_err(|bad| bad.cause);
     cast.and_then(|column| T::from_value(column.value(0)?)).context(|| format!("argument {name}"))
 }

@@ -3,19 +3,20 @@
 use super::{Function, named_lake, on_lake};
 use crate::data::{Column, Op, Type, Value, row};
 use crate::dead_letters;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::{Call, Handler, Output, Parameter, ScalarCall, ScalarFunction};
 use crate::ids::Lsn;
 use crate::runtime::Database;
-use crate::write::{self, Step, Verb, Write};
+use crate::write::{self, Options, Step, Verb, Write};
 
 pub fn functions() -> Vec<Function> {
-    let to_table = |name, run: Handler<Database, Output>| {
+    let to_table = |name, verb, run: Handler<Database, Output>| {
         writes(
             Function::new(name, run)
                 .argument("lake", Type::Varchar)
                 .argument("table", Type::Varchar)
                 .argument("rows", Parameter::Any),
+            Some(verb),
         )
     };
     let producers =
@@ -29,32 +30,37 @@ pub fn functions() -> Vec<Function> {
             .argument("columns", Type::list(Type::Varchar))
             .returns(&["table_name"], Type::Varchar)
             .returns(&["key"], Type::list(Type::Varchar)),
-        to_table("lakefront_insert", |database, call| write_rows(database, call, Verb::All(Op::Insert)))
-            .about("Appends rows to a table without a key. Also a scalar function, for a query's rows.")
-            .example("CALL lakefront_insert('lake', 'events', {kind: 'click'})"),
-        to_table("lakefront_upsert", |database, call| write_rows(database, call, Verb::All(Op::Upsert)))
-            .about("Replaces or adds whole rows by key. Also a scalar function, for a query's rows.")
-            .example("CALL lakefront_upsert('lake', 'orders', {id: 1, status: 'en route'})"),
-        to_table("lakefront_update", |database, call| write_rows(database, call, Verb::All(Op::Update)))
-            .about("Sets the named columns of rows that exist. Also a scalar function, for a query's rows.")
-            .example("CALL lakefront_update('lake', 'orders', {id: 1, status: 'delivered'})")
-            .option("set_nulls", Type::Boolean),
-        to_table("lakefront_delete", |database, call| write_rows(database, call, Verb::All(Op::Delete)))
-            .about("Removes rows by key. Also a scalar function, for a query's rows.")
-            .example("CALL lakefront_delete('lake', 'orders', [{id: 1}, {id: 2}])"),
-        to_table("lakefront_apply", |database, call| write_rows(database, call, Verb::Apply))
+        to_table("lakefront_insert", Verb::All(Op::Insert), |database, call| {
+            write_rows(database, call, Verb::All(Op::Insert))
+        })
+        .about("Appends rows to a table without a key. Also a scalar function, for a query's rows.")
+        .example("CALL lakefront_insert('lake', 'events', {kind: 'click'})"),
+        to_table("lakefront_upsert", Verb::All(Op::Upsert), |database, call| {
+            write_rows(database, call, Verb::All(Op::Upsert))
+        })
+        .about("Replaces or adds whole rows by key. Also a scalar function, for a query's rows.")
+        .example("CALL lakefront_upsert('lake', 'orders', {id: 1, status: 'en route'})"),
+        to_table("lakefront_update", Verb::All(Op::Update), |database, call| {
+            write_rows(database, call, Verb::All(Op::Update))
+        })
+        .about("Sets the named columns of rows that exist. Also a scalar function, for a query's rows.")
+        .example("CALL lakefront_update('lake', 'orders', {id: 1, status: 'delivered'})"),
+        to_table("lakefront_delete", Verb::All(Op::Delete), |database, call| {
+            write_rows(database, call, Verb::All(Op::Delete))
+        })
+        .about("Removes rows by key. Also a scalar function, for a query's rows.")
+        .example("CALL lakefront_delete('lake', 'orders', [{id: 1}, {id: 2}])"),
+        to_table("lakefront_apply", Verb::Apply, |database, call| write_rows(database, call, Verb::Apply))
             .about("Applies a stream of changes in order. Each row says what it does.")
-            .example("CALL lakefront_apply('lake', 'orders', [{op: 'c', id: 3}, {op: 'd', id: 1}])")
-            .option("op_column", Type::Varchar),
+            .example("CALL lakefront_apply('lake', 'orders', [{op: 'c', id: 3}, {op: 'd', id: 1}])"),
         writes(
             Function::new("lakefront_write", write_batch)
                 .argument("lake", Type::Varchar)
                 .argument("batch", Parameter::Any),
+            None,
         )
         .about("Makes several writes, to any tables, as one: all of them or none.")
-        .example("CALL lakefront_write('lake', {orders: {upsert: [{id: 4}]}, events: {insert: [{kind: 'new'}]}})")
-        .option("set_nulls", Type::Boolean)
-        .option("op_column", Type::Varchar),
+        .example("CALL lakefront_write('lake', {orders: {upsert: [{id: 4}]}, events: {insert: [{kind: 'new'}]}})"),
         producers(Function::new("lakefront_producers", |database, call| {
             on_lake(database, call, write::producers).map(Output::Rows)
         }))
@@ -83,13 +89,10 @@ pub fn functions() -> Vec<Function> {
     ]
 }
 
-/// Adds what all writes take and return.
-fn writes(function: Function) -> Function {
-    function
-        .option("producer", Type::Varchar)
-        .option("sequence", Type::BigInt)
-        .option("first_sequence", Type::BigInt)
-        .option("ignore_unknown", Type::Boolean)
+/// Adds what writes take and return.
+fn writes(function: Function, verb: Option<Verb>) -> Function {
+    Options::declared(verb)
+        .fold(function, |function, (name, ty)| function.option(name, ty))
         .returns(&["lsn", "row_count"], Type::BigInt)
         .returns(&["duplicate"], Type::Boolean)
 }
@@ -117,38 +120,29 @@ fn write_rows(database: &Database, call: &Call, verb: Verb) -> Result<Output> {
 }
 
 fn write_batch(database: &Database, call: &Call) -> Result<Output> {
-    write_steps(database, call, || write::parse_batch(&column_or_null(call, "batch")?))
+    write_steps(database, call, || write::parse_batch(&column_or_null(call, "batch")?, write::Bounds::NONE))
 }
 
 fn write_steps(database: &Database, call: &Call, steps: impl FnOnce() -> Result<Vec<Step>>) -> Result<Output> {
-    let lake = named_lake(database, call)?;
-    let written = lake.write(&Write {
-        steps: lake.named(steps())?,
-        sequence: lake.named(write::sequence(
-            call.get("producer")?,
-            call.get("first_sequence")?,
-            call.get("sequence")?,
-        ))?,
-        ignore_unknown: call.flag("ignore_unknown")?,
-        set_nulls: call.flag("set_nulls")?,
-        op_column: &call.get_or("op_column", "op".to_owned())?,
-        time_zone: call.time_zone.as_deref(),
-    })?;
+    let options = Options {
+        producer: call.get("producer")?,
+        sequence: call.get("sequence")?,
+        first_sequence: call.get("first_sequence")?,
+        ignore_unknown: call.get("ignore_unknown")?,
+        set_nulls: call.get("set_nulls")?,
+        op_column: call.get("op_column")?,
+    };
+    let written = named_lake(database, call)?.write(|| Write::new(steps()?, options, call.time_zone.clone()))?;
     Ok(Output::row(row![written.lsn, written.row_count, written.duplicate]))
 }
 
 /// A query's rows all have the same columns, so a NULL in one is meant.
 fn write_scalar(database: &Database, call: &ScalarCall, op: Op) -> Result<Value> {
-    let lake = database.get(&call.get::<String>("lake")?)?;
-    let written = lake.write(&Write {
-        steps: vec![Step::new(call.get("table")?, Verb::All(op), lake.named(call.column("rows"))?)],
-        sequence: lake.named(write::sequence(call.get("producer")?, None, call.get("sequence")?))?,
-        ignore_unknown: false,
-        set_nulls: true,
-        op_column: "op",
-        time_zone: call.time_zone,
-    })?;
-    Ok(written.lsn.into())
+    let (lake, table) = (database.get(&call.get::<String>("lake")?)?, call.get("table")?);
+    let (producer, sequence) = (call.get("producer")?, call.get("sequence")?);
+    let options = Options { producer, sequence, set_nulls: Some(true), ..Options::default() };
+    let steps = || Ok::<_, Error>(vec![Step::new(table, Verb::All(op), call.column("rows")?)]);
+    Ok(lake.write(|| Write::new(steps()?, options, call.time_zone.map(String::from)))?.lsn.into())
 }
 
 fn set_key(database: &Database, call: &Call) -> Result<Output> {

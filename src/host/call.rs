@@ -74,6 +74,12 @@ impl<S> TableFunction<S> {
         self
     }
 
+    /// Runs it without a statement. The arguments have their declared types.
+    pub fn call(&self, state: &S, arguments: Vec<(&'static str, Column)>) -> Result<Output> {
+        let arguments = arguments.into_iter().map(|(name, column)| (name, Ok(column))).collect();
+        (self.run)(state, &Call { arguments, state: None, time_zone: None })
+    }
+
     /// For a function whose columns depend on its arguments. `bind` must change nothing.
     pub fn binds(self, bind: Handler<S, Bound>) -> Self {
         Self { bind: Some(bind), ..self }

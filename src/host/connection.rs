@@ -247,7 +247,7 @@ pub(super) fn read_chunk(chunk: &Chunk) -> Result<Vec<Column>> {
 
 fn duckdb_error(kind: Kind, message: &str) -> Error {
     let message = from_json(message).unwrap_or_else(|| message.to_owned());
-    let cause = Error { kind, message: symptom::without_sql(&message).to_owned() };
+    let cause = Error::new(kind, symptom::without_sql(&message).to_owned());
     // DuckDB passes a catalog's conflicts on as errors of any type.
     if kind == Kind::Unavailable && Symptom::Conflict.is_in(&cause) {
         Error { kind: Kind::Conflict, ..cause }

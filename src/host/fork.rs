@@ -116,6 +116,17 @@ pub(super) fn unshare_socket(_descriptor: i32) -> Option<crate::disk::Unshared> 
     None
 }
 
+/// A forked child would hold the socket open after this process has closed it, unless the result is still there.
+#[cfg(unix)]
+pub fn keep_from_children(socket: &impl std::os::fd::AsRawFd) -> Option<crate::disk::Unshared> {
+    unshare_socket(socket.as_raw_fd())
+}
+
+#[cfg(not(unix))]
+pub fn keep_from_children<S>(_socket: &S) -> Option<crate::disk::Unshared> {
+    None
+}
+
 #[cfg(unix)]
 pub(super) use handlers::{unshare_socket, watch};
 

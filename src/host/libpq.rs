@@ -108,17 +108,43 @@ impl Connection {
 
     /// Parameters and results are in Postgres's binary form.
     pub fn execute(&mut self, name: &str, parameters: &[Option<&[u8]>]) -> Result<Reply> {
+        let send = Self::sender(name, parameters)?;
+        self.request(send)
+    }
+
+    /// Runs the statement `first` and then the other, as one transaction and in one round trip.
+    pub fn execute_after(&mut self, first: &str, name: &str, parameters: &[Option<&[u8]>]) -> Result<Reply> {
+        let (first, second) = (Self::sender(first, &[])?, Self::sender(name, parameters)?);
+        // SAFETY: the connection is alive. One that fails halfway is not used again.
+        self.request(|raw| unsafe {
+            (ffi::PQenterPipelineMode(raw) != 0 && first(raw) != 0 && second(raw) != 0 && ffi::PQpipelineSync(raw) != 0)
+                .into()
+        })
+    }
+
+    /// A function that sends a prepared statement on a live connection.
+    fn sender(name: &str, parameters: &[Option<&[u8]>]) -> Result<impl Fn(*mut ffi::PGconn) -> c_int> {
         let name = c_string(name)?;
-        let values: Vec<_> =
-            parameters.iter().map(|bytes| bytes.map_or(null(), |bytes| bytes.as_ptr().cast())).collect();
         let lengths = parameters.iter().map(|bytes| c_int::try_from(bytes.map_or(0, <[u8]>::len)));
         let Ok(lengths) = lengths.collect::<Result<Vec<_>, _>>() else {
             bail!(Invalid, "a value is too large for Postgres");
         };
-        let (count, binary) = (values.len() as c_int, vec![1; values.len()]);
-        // SAFETY: each array has `count` items, and libpq copies what they point to.
-        self.request(|raw| unsafe {
-            ffi::PQsendQueryPrepared(raw, name.as_ptr(), count, values.as_ptr(), lengths.as_ptr(), binary.as_ptr(), 1)
+        Ok(move |raw| {
+            let values: Vec<_> =
+                parameters.iter().map(|bytes| bytes.map_or(null(), |bytes| bytes.as_ptr().cast())).collect();
+            let (count, binary) = (values.len() as c_int, vec![1; values.len()]);
+            // SAFETY: each array has `count` items, and libpq copies what they point to.
+            unsafe {
+                ffi::PQsendQueryPrepared(
+                    raw,
+                    name.as_ptr(),
+                    count,
+                    values.as_ptr(),
+                    lengths.as_ptr(),
+                    binary.as_ptr(),
+                    1,
+                )
+            }
         })
     }
 
@@ -130,10 +156,21 @@ impl Connection {
         }
         // SAFETY: the connection is alive, and each result is ours.
         unsafe {
+            // In a pipeline, null ends each statement's results, and a result of its own ends them all.
+            let mut is_pipeline = ffi::PQpipelineStatus(self.raw) != ffi::PGpipelineStatus::PQ_PIPELINE_OFF;
             loop {
                 match ffi::PQflush(self.raw) {
                     0 if ffi::PQisBusy(self.raw) == 0 => match ffi::PQgetResult(self.raw) {
-                        result if result.is_null() => return kept.ok_or_else(|| self.failure()),
+                        result if result.is_null() && !is_pipeline => return kept.ok_or_else(|| self.failure()),
+                        result if result.is_null() && Instant::now() < deadline && !self.is_broken() => {}
+                        result if result.is_null() => return Err(self.failure()),
+                        result if ffi::PQresultStatus(result) == ffi::ExecStatusType::PGRES_PIPELINE_SYNC => {
+                            ffi::PQclear(result);
+                            is_pipeline = false;
+                            if ffi::PQexitPipelineMode(self.raw) == 0 {
+                                return Err(self.failure());
+                            }
+                        }
                         result => {
                             let reply = Reply(result);
                             kept = kept.filter(|kept| kept.refusal().is_some()).or(Some(reply));
@@ -144,6 +181,11 @@ impl Connection {
                 }
             }
         }
+    }
+
+    fn is_broken(&self) -> bool {
+        // SAFETY: the connection is alive.
+        unsafe { ffi::PQstatus(self.raw) == ffi::ConnStatusType::CONNECTION_BAD }
     }
 
     /// Returns early on a signal.

@@ -114,6 +114,11 @@ impl Pool {
         self.plain.read().as_ref()?.setting(name)
     }
 
+    /// Fails in a forked child that may not use the database.
+    pub fn check_owner(&self) -> Result<()> {
+        self.shared.owner.check()
+    }
+
     pub fn begin_use(&self) -> InUse {
         self.shared.owner.begin_use()
     }

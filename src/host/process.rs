@@ -8,7 +8,7 @@ use std::time::Duration;
 
 /// Queries need as deep a stack as the main thread has, which is 8 MiB. With no more than that, a thread in a forked child
 /// would get the stack, and so the id, of one of the parent's, which DuckDB still joins as an inherited database closes.
-const STACK_BYTES: usize = 9 << 20;
+pub const STACK_BYTES: usize = 9 << 20;
 
 /// Starts a thread that may run queries.
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
@@ -20,6 +20,19 @@ pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHan
             Ok(())
         });
     })?)
+}
+
+/// How many files and sockets this process may have open, if there is a limit.
+pub fn open_file_limit() -> Option<usize> {
+    #[cfg(unix)]
+    {
+        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        // SAFETY: the call only fills in `limit`.
+        let is_known = unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut limit) } == 0;
+        limit.rlim_cur.try_into().ok().filter(|_| is_known)
+    }
+    #[cfg(not(unix))]
+    None
 }
 
 /// Wakes a sleeping thread, or tells it to stop.

@@ -11,13 +11,15 @@ use std::sync::Arc;
 
 pub(super) struct Layouts {
     database: Database,
+    /// Of the log, when it was opened. It only rises.
+    format: i64,
     /// Those that are known to be in the database, by their hash.
     stored: Mutex<HashMap<i64, Arc<Table>>>,
 }
 
 impl Layouts {
-    pub fn new(database: Database) -> Self {
-        Self { database, stored: Mutex::default() }
+    pub fn new(database: Database) -> Result<Self> {
+        Ok(Self { format: database.format()?, database, stored: Mutex::default() })
     }
 
     fn load(&self, hash: i64) -> Result<Arc<Table>> {
@@ -42,10 +44,15 @@ impl Layouts {
 
 impl Codec<Changes> for Layouts {
     fn encode(&self, steps: &[Changes]) -> Result<Vec<u8>> {
-        let bytes = entry::encode(steps)?;
+        let bytes = entry::encode(steps, entry::Version::choose(self.format, steps))?;
         let is_new = |step: &&Changes| !self.stored.lock().contains_key(&step.table.layout);
         steps.iter().filter(is_new).try_for_each(|step| self.store(&step.table))?;
         Ok(bytes)
+    }
+
+    fn is_ready_for(&self, steps: &[Changes]) -> bool {
+        let stored = self.stored.lock();
+        steps.iter().all(|step| stored.contains_key(&step.table.layout))
     }
 
     fn decode(&self, lsn: Lsn, bytes: &[u8]) -> Result<Vec<Changes>> {

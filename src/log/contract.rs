@@ -19,8 +19,8 @@ fn postgres() -> Result<Database> {
     let (session, namespace) =
         (Arc::new(Session::new(Settings::parse(&dsn)?)), format!("n{}", uuid::Uuid::new_v4().simple()));
     session.script(&format!("CREATE SCHEMA {namespace}"))?;
-    let log = PostgresLog::new(session, &namespace);
-    log.create("a lake", "SELECT 0")?;
+    let log = PostgresLog::new(session, &namespace, "SELECT 0");
+    log.create("a lake")?;
     Database::new(log)
 }
 
@@ -37,13 +37,13 @@ impl LockHolder for Alone {
     }
 }
 
-fn is_open_elsewhere() -> Result<Guard> {
+fn is_open_elsewhere(_: bool) -> Result<Guard> {
     Err(error!(Unavailable, "it is open elsewhere"))
 }
 
 /// As a later release would have them.
 fn with(script: &'static str, new_format: Option<i64>) -> Vec<Migration> {
-    [MIGRATIONS, &[Migration { script, new_format }]].concat()
+    [MIGRATIONS, &[Migration { script, postgres_script: "", new_format, can_wait: new_format.is_none() }]].concat()
 }
 
 const ADD_COLUMN: &str = "ALTER TABLE {p}control ADD COLUMN more BIGINT";
@@ -75,7 +75,7 @@ fn a_migration_that_fails_leaves_nothing_behind() {
     let script = "ALTER TABLE {p}control ADD COLUMN more BIGINT; DROP TABLE nowhere";
     for database in [sqlite().unwrap(), postgres().unwrap()] {
         database.migrate_by(&with(script, None), is_open_elsewhere).unwrap();
-        database.migrate_by(&with(script, Some(2)), || Ok(Box::new(Alone))).unwrap_err();
+        database.migrate_by(&with(script, Some(3)), |_| Ok(Box::new(Alone))).unwrap_err();
         database.run("SELECT more FROM {p}control", row![]).unwrap_err();
         assert_eq!(database.0.revision().unwrap(), MIGRATIONS.len());
         assert_eq!(append(&database).unwrap(), [Answer::Written(Lsn(1))]);
@@ -85,10 +85,10 @@ fn a_migration_that_fails_leaves_nothing_behind() {
 #[test]
 fn a_new_format_waits_for_this_release_to_close_and_then_turns_it_away() {
     for database in [sqlite().unwrap(), postgres().unwrap()] {
-        database.migrate_by(&with(ADD_COLUMN, Some(2)), is_open_elsewhere).unwrap_err();
+        database.migrate_by(&with(ADD_COLUMN, Some(3)), is_open_elsewhere).unwrap_err();
         assert_eq!(append(&database).unwrap(), [Answer::Written(Lsn(1))]);
-        database.migrate_by(&with(ADD_COLUMN, Some(2)), || Ok(Box::new(Alone))).unwrap();
-        assert!(database.check_format().unwrap_err().message.contains("format 2"));
+        database.migrate_by(&with(ADD_COLUMN, Some(3)), |_| Ok(Box::new(Alone))).unwrap();
+        assert!(database.check_format().unwrap_err().message.contains("format 3"));
         assert_eq!(database.count(Lsn(0), Lsn(9)).unwrap(), 1);
         assert!(database.control().unwrap_err().message.contains("upgrade"));
     }
@@ -98,7 +98,7 @@ fn a_new_format_waits_for_this_release_to_close_and_then_turns_it_away() {
 fn a_writer_that_was_cut_off_during_a_change_of_format_is_refused() {
     let database = postgres().unwrap();
     append(&database).unwrap();
-    database.migrate_by(&with(ADD_COLUMN, Some(2)), || Ok(Box::new(Alone))).unwrap();
+    database.migrate_by(&with(ADD_COLUMN, Some(3)), |_| Ok(Box::new(Alone))).unwrap();
     let refusal = append(&database).unwrap_err();
     assert!(refusal.kind != Kind::Unknown && refusal.message.contains("upgrade"), "{refusal}");
     assert_eq!(database.last_used().unwrap(), Lsn(1));

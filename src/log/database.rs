@@ -26,8 +26,8 @@ pub trait Driver: Send + Sync {
     /// Whether this connection may alter the tables.
     fn is_owner(&self) -> Result<bool>;
 
-    /// Runs `script` as one transaction, between two appends. It is `migration`, with its bookkeeping.
-    fn migrate(&self, migration: &Migration, script: &str) -> Result<()>;
+    /// Runs `script` as one transaction, between two appends. It is the last of `migrations`, with its bookkeeping.
+    fn migrate(&self, migrations: &[Migration], script: &str) -> Result<()>;
 
     fn connection(&self) -> ConnectionNumber;
 

@@ -9,13 +9,33 @@ use lakefront_core::ports::Guard;
 pub struct Migration {
     /// Statements in the SQL of [`Database`].
     pub script: &'static str,
+    /// More statements, for Postgres alone.
+    pub postgres_script: &'static str,
     /// Set if older releases cannot work with the result, which then has this format.
     pub new_format: Option<i64>,
+    /// Whether this release works without it, so that it can wait for a later open. What an older release appends after
+    /// it must then still be valid.
+    pub can_wait: bool,
 }
 
 /// In order. Add to the end, and never change one that is released. A new log is made by running them all.
-pub(super) const MIGRATIONS: &[Migration] =
-    &[Migration { script: "ALTER TABLE {p}control ADD COLUMN revision BIGINT NOT NULL DEFAULT 0", new_format: None }];
+pub(super) const MIGRATIONS: &[Migration] = &[
+    Migration {
+        script: "ALTER TABLE {p}control ADD COLUMN revision BIGINT NOT NULL DEFAULT 0",
+        postgres_script: "",
+        new_format: None,
+        can_wait: true,
+    },
+    // It allows packed entries. A release that cannot read them may have been cut off from Postgres meanwhile, and does
+    // not look at the format again. With the lease, it would keep every flusher out.
+    Migration { script: "", postgres_script: "
+        DELETE FROM {p}holds WHERE name = 'lease' AND owner NOT LIKE 'reads 2:%';
+        ALTER TABLE {p}holds ADD CONSTRAINT flusher_needs_a_newer_lakefront CHECK (name <> 'lease' OR owner LIKE 'reads 2:%');",
+        new_format: Some(2), can_wait: true },
+];
+
+/// What begins the name of the lease's owner, and so lets it pass the constraint above.
+pub const LEASE_OWNER_PREFIX: &str = "reads 2:";
 
 /// The format that tables have after these migrations.
 pub(super) fn format_after(migrations: &[Migration]) -> i64 {
@@ -39,35 +59,37 @@ pub(super) fn check_format(format: i64) -> Result<()> {
 
 impl Database {
     pub(super) fn check_format(&self) -> Result<()> {
-        check_format(self.value("SELECT format FROM {p}control", row![])?)
+        check_format(self.format()?)
     }
 
-    /// One that keeps the format is left to the owner of the tables.
+    pub(super) fn format(&self) -> Result<i64> {
+        self.value("SELECT format FROM {p}control", row![])
+    }
+
+    /// One that can wait is left to the owner of the tables.
     pub fn needs_migration(&self) -> Result<bool> {
         let missing = MIGRATIONS.get(self.0.revision()?..).unwrap_or_default();
-        Ok(missing.iter().any(|migration| migration.new_format.is_some())
-            || !missing.is_empty() && self.0.is_owner()?)
+        Ok(missing.iter().any(|migration| !migration.can_wait) || !missing.is_empty() && self.0.is_owner()?)
     }
 
     /// The caller keeps other migrators out. `exclude_others` fails unless nobody else has the lake open, and its result
-    /// keeps it so.
-    pub fn migrate(&self, exclude_others: impl FnMut() -> Result<Guard>) -> Result<()> {
+    /// keeps it so. It is told whether the migration can wait.
+    pub fn migrate(&self, exclude_others: impl FnMut(bool) -> Result<Guard>) -> Result<()> {
         self.migrate_by(MIGRATIONS, exclude_others)
     }
 
     pub(super) fn migrate_by(
         &self,
         all: &[Migration],
-        mut exclude_others: impl FnMut() -> Result<Guard>,
+        mut exclude_others: impl FnMut(bool) -> Result<Guard>,
     ) -> Result<()> {
         for (index, migration) in all.iter().enumerate().skip(self.0.revision()?) {
-            let _alone = migration.new_format.map(|_| exclude_others()).transpose()?;
+            let can_wait = all[index..].iter().all(|migration| migration.can_wait);
             let (revision, format) = (index + 1, format_after(&all[..=index]));
             let script =
                 format!("{}; UPDATE {{p}}control SET revision = {revision}, format = {format};", migration.script);
-            let outcome = self.0.migrate(migration, &script);
-            // Within a format, every release works with every revision. So tables that are busy can wait for a later open.
-            let can_wait = format_after(all) == format_after(&all[..index]);
+            let alone = migration.new_format.map(|_| exclude_others(can_wait)).transpose();
+            let outcome = alone.and_then(|_alone| self.0.migrate(&all[..=index], &script));
             if outcome.as_ref().is_err_and(|cause| can_wait && cause.kind != Kind::Corrupt) {
                 break;
             }

@@ -8,17 +8,21 @@ mod contract;
 mod database;
 mod entry;
 mod migrations;
+mod packed;
 mod postgres;
+mod postgres_append;
 mod sqlite;
 mod store;
 mod tables;
 
 pub use database::Database;
 pub use entry::{SEE_VERIFY, check_size};
+pub use migrations::LEASE_OWNER_PREFIX;
 pub use postgres::PostgresLog;
 pub use sqlite::SqliteLog;
 
 use crate::data::Changes;
+use crate::error::Result;
 use crate::time::SystemClock;
 use std::sync::Arc;
 
@@ -26,8 +30,8 @@ pub type Log = lakefront_core::log::Log<Changes>;
 
 impl Database {
     /// The log that this database holds.
-    pub fn log(&self) -> Log {
-        Log::new(Arc::new(self.clone()), Arc::new(codec::Layouts::new(self.clone())), Arc::new(SystemClock))
+    pub fn log(&self) -> Result<Log> {
+        Ok(Log::new(Arc::new(self.clone()), Arc::new(codec::Layouts::new(self.clone())?), Arc::new(SystemClock)))
     }
 }
 

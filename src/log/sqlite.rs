@@ -158,7 +158,7 @@ impl Driver for SqliteLog {
         Ok(true)
     }
 
-    fn migrate(&self, _: &Migration, script: &str) -> Result<()> {
+    fn migrate(&self, _: &[Migration], script: &str) -> Result<()> {
         transact(&self.main.lock(), script).map_err(explain)
     }
 

@@ -24,7 +24,7 @@ fn connect(catalog: &Catalog) -> Result<Arc<Session>> {
 }
 
 fn pending_rows(postgres: &Arc<Session>, namespace: &str) -> Result<u64> {
-    postgres_log(postgres, namespace)?.map_or(Ok(0), |log| Ok(log.log().backlog()?.rows))
+    postgres_log(postgres, namespace)?.map_or(Ok(0), |log| Ok(log.log()?.backlog()?.rows))
 }
 
 /// `namespace, data_path, table_count, pending_rows`. A lake that the role may not read has only its name.

@@ -81,10 +81,18 @@ impl Client {
 
     pub fn query(&mut self, sql: &str, parameters: &[Value]) -> Result<Vec<Row>> {
         let statement = self.prepare(sql)?;
+        self.run(None, &statement, parameters)
+    }
+
+    /// `first` takes no parameters, and runs before the statement in its transaction.
+    pub fn run(&mut self, first: Option<&Statement>, statement: &Statement, parameters: &[Value]) -> Result<Vec<Row>> {
         let encoded = statement.parameter_types.iter().zip(parameters).map(|(ty, value)| values::encode(*ty, value));
         let encoded = encoded.collect::<Result<Vec<_>>>()?;
         let parameters: Vec<_> = encoded.iter().map(Option::as_deref).collect();
-        let reply = self.request(|connection| connection.execute(&statement.name, &parameters))?;
+        let reply = self.request(|connection| match first {
+            Some(first) => connection.execute_after(&first.name, &statement.name, &parameters),
+            None => connection.execute(&statement.name, &parameters),
+        })?;
         let types = reply.column_types();
         let row = |row| types.iter().enumerate().map(|(at, ty)| values::decode(*ty, reply.value(row, at))).collect();
         (0..reply.row_count()).map(|index| Result::map(row(index), Row)).collect()

@@ -59,18 +59,20 @@ impl Session {
     }
 
     fn query_once(&self, sql: &str, parameters: &[Value]) -> Result<Vec<Row>, Failure> {
-        self.with_client(|client| run_once(client, sql, parameters)).map_err(Failure::Refused)?
+        self.with_client(|client| run_once(client, None, sql, parameters)).map_err(Failure::Refused)?
     }
 
     /// Runs a statement that must not run twice, nor on a later connection than `connection`. Then it gives `None`.
+    /// `first` runs before it, in the same transaction and round trip.
     pub fn query_once_in(
         &self,
         connection: ConnectionNumber,
+        first: Option<&str>,
         sql: &str,
         parameters: &[Value],
     ) -> Result<Option<Vec<Row>>, Failure> {
         let run = |client: &mut Client| {
-            (self.connection() == connection).then(|| run_once(client, sql, parameters)).transpose()
+            (self.connection() == connection).then(|| run_once(client, first, sql, parameters)).transpose()
         };
         self.with_client(run).map_err(Failure::Refused)?.transpose()
     }
@@ -122,8 +124,13 @@ impl Session {
 }
 
 /// The outer error says that the statement was not sent.
-fn run_once(client: &mut Client, sql: &str, parameters: &[Value]) -> Result<Result<Vec<Row>, Failure>> {
-    client.prepare(sql)?;
-    let outcome = client.query(sql, parameters);
+fn run_once(
+    client: &mut Client,
+    first: Option<&str>,
+    sql: &str,
+    parameters: &[Value],
+) -> Result<Result<Vec<Row>, Failure>> {
+    let (first, statement) = (first.map(|sql| client.prepare(sql)).transpose()?, client.prepare(sql)?);
+    let outcome = client.run(first.as_deref(), &statement, parameters);
     Ok(outcome.map_err(if client.is_lost { Failure::Unknown } else { Failure::Refused }))
 }

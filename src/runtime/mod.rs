@@ -1,5 +1,6 @@
 //! What runs in the host: the lakes that a database has open, their threads, and the end of it all.
 
+mod metrics;
 mod open_lake;
 mod replicas;
 mod sandbox;
@@ -7,7 +8,9 @@ mod shutdown;
 mod status;
 mod upkeep;
 mod worker;
+mod writes;
 
+pub use metrics::Metric;
 pub use open_lake::OpenLake;
 pub use shutdown::KEEP_ALIVE;
 
@@ -19,12 +22,14 @@ use crate::store::{OpenOptions, Store};
 use crate::time::{WAIT_LIMIT, poll, uninterruptible};
 use parking_lot::{Mutex, MutexGuard, RwLock};
 use std::collections::BTreeMap;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 /// lakefront's state in one DuckDB database. A process may have several.
 pub struct Database {
     pub pool: Arc<Pool>,
+    /// Unique in the process.
+    pub id: u64,
     this: Weak<Self>,
     /// By name, in lower case.
     lakes: RwLock<BTreeMap<String, Arc<OpenLake>>>,
@@ -44,8 +49,10 @@ pub struct Database {
 impl Database {
     pub fn new(pool: Arc<Pool>) -> Arc<Self> {
         let (lakes, lifecycle, replicating, monitor, monitored_in, released) = Default::default();
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let loaded_in = std::process::id();
         Arc::new_cyclic(|this| Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             this: this.clone(),
             pool,
             lakes,
@@ -117,6 +124,7 @@ impl Database {
             return Ok(());
         }
         let (lake, connection) = (self.get(name)?, self.pool.get_unchecked()?);
+        lake.stop_serving();
         lake.stop();
         let flushed = self.pool.get().and_then(|connection| lake.last_flush(&connection));
         self.remove(&connection, &lake).context(|| format!("lake '{name}'"))?;
@@ -125,7 +133,8 @@ impl Database {
         })
     }
 
-    fn lock_lifecycle(&self) -> Result<MutexGuard<'_, ()>> {
+    /// While the result is held, no lake opens or closes.
+    pub fn lock_lifecycle(&self) -> Result<MutexGuard<'_, ()>> {
         poll(WAIT_LIMIT, || Ok(self.lifecycle.try_lock()))?.ok_or_else(|| {
             error!(Unavailable, "another call has been opening or closing a lake for {WAIT_LIMIT:?}: try again")
         })

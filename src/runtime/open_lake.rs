@@ -1,5 +1,6 @@
 //! One open lake: its store, its live views and its worker.
 
+use super::metrics::Counters;
 use super::replicas::Replicas;
 use super::sandbox::Sandbox;
 use super::upkeep::Upkeep;
@@ -9,11 +10,11 @@ use crate::error::{Context, Error, Kind, Result, bail};
 use crate::host::{Connection, InUse, Pool};
 use crate::live::Live;
 use crate::s3::{self, S3Options};
-use crate::store::{OpenOptions, Store, Written};
+use crate::store::{OpenOptions, Store};
 use crate::symptom::Symptom;
-use crate::write::{self, Write};
 use lakefront_core::flush::{Flushed, Scope};
 use parking_lot::Mutex;
+use std::any::Any;
 use std::sync::Arc;
 
 pub struct OpenLake {
@@ -23,8 +24,10 @@ pub struct OpenLake {
     pub options: OpenOptions,
     s3: Mutex<Option<S3Options>>,
     pub pending_letters: PendingLetters,
+    pub counters: Counters,
+    /// What serves the lake to other programs. Dropping it finishes the requests under way.
+    pub server: Mutex<Option<Box<dyn Any + Send>>>,
     pub(super) pool: Arc<Pool>,
-
     pub(super) worker: Worker,
     pub(super) replicas: Replicas,
     pub(super) upkeep: Upkeep,
@@ -43,7 +46,8 @@ impl OpenLake {
             sandbox: Sandbox::default(),
             pool,
             pending_letters: PendingLetters::default(),
-
+            counters: Counters::default(),
+            server: Mutex::default(),
             upkeep: Upkeep::default(),
             worker: Worker::new(),
             replicas: Replicas::default(),
@@ -68,24 +72,10 @@ impl OpenLake {
         outcome.context(|| format!("lake '{}'", self.store.lake().name))
     }
 
-    pub fn write(&self, write: &Write) -> Result<Written> {
-        self.named(self.check_can_flush().context(|| "nothing was written"))?;
-        let written = self.named(write::write(&self.store, &self.pool, write)).inspect_err(|cause| {
-            if has_named_a_table(cause) {
-                let _ = self.pool.get().and_then(|connection| self.sync_views(&connection));
-            }
-        })?;
-        self.wake_flusher_if_due();
-        if !self.live.views.are_current(&written.schema) {
-            // The write is durable, and must not be reported as failed.
-            let _ = self.pool.get().and_then(|connection| self.live.views.sync(&connection, &written.schema));
-        }
-        Ok(written)
-    }
-
     /// Returns once every earlier write is in the lake.
     pub fn flush(&self, connection: &Connection, scope: Scope) -> Result<Flushed> {
         let flushed = self.flush_by_any_keys(connection, scope);
+        self.counters.count_flush(&flushed);
         // Some tables may have been flushed even if others failed.
         let evicted = self.evict_flushed();
         flushed.and_then(|flushed| evicted.map(|()| flushed))
@@ -145,6 +135,11 @@ impl OpenLake {
         self.sync_views(connection)
     }
 
+    /// Whether it was being served. Returns once the requests under way are answered.
+    pub fn stop_serving(&self) -> bool {
+        self.server.lock().take().is_some()
+    }
+
     pub(super) fn last_flush(&self, connection: &Connection) -> Result<()> {
         if !self.store.is_read_only() && self.store.node().paused_for()?.is_none() {
             self.flush_by_any_keys(connection, Scope::All)?;
@@ -153,6 +148,7 @@ impl OpenLake {
     }
 
     pub(super) fn finish(&self, connection: &Connection) -> Result<()> {
+        self.stop_serving();
         self.end_worker();
         self.close_replicas(connection).and(self.live.views.detach(connection)).and(self.store.close(connection))
     }
@@ -160,6 +156,6 @@ impl OpenLake {
 
 /// A call that was refused for its input has still named a table, whose view the user may read next. After any other
 /// error, the lake may be out of reach.
-fn has_named_a_table(cause: &Error) -> bool {
+pub(super) fn has_named_a_table(cause: &Error) -> bool {
     cause.kind == Kind::Invalid
 }

@@ -5,17 +5,31 @@ use super::OpenLake;
 use crate::error::{Error, Result, error};
 use crate::symptom::Symptom;
 use crate::{disk, sql};
+use parking_lot::Mutex;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+const LATELY: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 pub struct Sandbox {
     /// Whether the data path was tried since external access was turned off.
     was_tried: AtomicBool,
     refusal: OnceLock<Error>,
+    passed_at: Mutex<Option<Instant>>,
 }
 
 impl OpenLake {
+    /// For a server's writes, which come in no order with a `SET`. The look at the settings would take a fifth of their time.
+    pub(super) fn could_flush_lately(&self) -> bool {
+        let passed_at = *self.sandbox.passed_at.lock();
+        if passed_at.is_some_and(|then| then.elapsed() < LATELY) {
+            return true;
+        }
+        self.check_can_flush().inspect(|()| *self.sandbox.passed_at.lock() = Some(Instant::now())).is_ok()
+    }
+
     /// It is quick enough for every write.
     pub(super) fn check_can_flush(&self) -> Result<()> {
         self.pool.check_settings()?;

@@ -2,7 +2,7 @@
 //! so a thread watches for the moment when only they are left.
 
 use super::Database;
-use crate::error::{Kind, Result};
+use crate::error::{Kind, Result, error};
 use crate::host::{self, Connection, Pool, Section};
 use crate::symptom::Symptom;
 use crate::time::poll;
@@ -53,6 +53,13 @@ pub fn release_abandoned(opener: &Database) {
 }
 
 impl Database {
+    pub fn with_id(id: u64) -> Result<Arc<Self>> {
+        let databases = DATABASES.try_lock_for(GRACE);
+        let found = databases.and_then(|all| Some(all.iter().find(|(_, database)| database.id == id)?.1.clone()));
+        let database = found.ok_or_else(|| error!(Closed, "the database has been closed: connect again"))?;
+        database.pool.check_owner().map(|()| database)
+    }
+
     /// Does nothing if it runs in this process already.
     pub fn start_monitor(self: &Arc<Self>) -> Result<()> {
         let _section = Section::enter();
@@ -129,6 +136,7 @@ impl Database {
             lake.stop();
             // Nobody is left to hear of an error, and what stays pending waits for the next open.
             host::spawn("close", move || {
+                lake.stop_serving();
                 let Ok(connection) = lake.pool.get_unchecked() else { return };
                 let _ = (lake.pool.get().and_then(|connection| lake.last_flush(&connection)), lake.finish(&connection));
                 // An adopted lake is still attached, and what DuckLake has leaked would keep the database open.

@@ -10,16 +10,30 @@ use lakefront_core::log::Backlog;
 use lakefront_core::ports::Control;
 use std::time::Duration;
 
+/// What cannot be looked up is estimated, or `None`.
+pub(super) struct Standing {
+    pub backlog: Backlog,
+    pub lag: Duration,
+    pub control: Option<Control>,
+    pub dead_letters: Option<u64>,
+    pub failure: Option<String>,
+}
+
 impl OpenLake {
-    pub fn status(&self) -> Row {
-        let (backlog, lag, control, dead_letters, failure) = match self.look_up_status() {
+    pub(super) fn standing(&self) -> Standing {
+        let (backlog, held_for, control, dead_letters, failure) = match self.look_up_status() {
             Ok((backlog, held_for, control, dead_letters)) => {
                 (backlog, held_for, Some(control), Some(dead_letters), None)
             }
             Err(cause) => (self.store.node().estimated_backlog(), None, None, None, Some(cause.redacted())),
         };
+        let lag = held_for.or(backlog.age(&SystemClock)).unwrap_or_default();
+        Standing { backlog, lag, control, dead_letters, failure }
+    }
+
+    pub fn status(&self) -> Row {
+        let Standing { backlog, lag, control, dead_letters, failure } = self.standing();
         let lsn = |lsn: Lsn| self.store.write_path().show(lsn);
-        let lag = lag.or(backlog.age(&SystemClock)).unwrap_or_default();
         row![
             &self.store.lake().name,
             self.store.write_path().kind().name(),

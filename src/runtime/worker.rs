@@ -4,6 +4,7 @@ use super::{OpenLake, shutdown};
 use crate::error::{Error, Result};
 use crate::feed::CatalogWatch;
 use crate::host::{self, Signal};
+use crate::sql;
 use crate::time::{WAIT_LIMIT, poll};
 use lakefront_core::flush::Scope;
 use lakefront_core::lease::Lease;
@@ -62,6 +63,11 @@ impl Worker {
         self.flusher.is_stopped()
     }
 
+    /// Each duty's name, and whether it failed at its last turn.
+    pub(super) fn duties(&self) -> impl Iterator<Item = (&'static str, bool)> {
+        WATCHER.iter().chain(FLUSHER).map(|duty| (duty.name, self.errors.lock().contains_key(duty.name)))
+    }
+
     pub fn last_error(&self) -> Option<String> {
         let errors: Vec<_> =
             self.errors.lock().iter().map(|(duty, cause)| format!("{duty}: {}", cause.redacted())).collect();
@@ -100,11 +106,29 @@ impl OpenLake {
                 }
                 let outcome = crate::error::guard(|| (duty.run)(self));
                 *next_turn = Instant::now() + if outcome.is_ok() { duty.period } else { duty.period.max(RETRY) };
-                let mut errors = self.worker.errors.lock();
-                errors.remove(duty.name);
-                errors.extend(outcome.err().map(|cause| (duty.name, cause)));
+                if !signal.is_stopped() {
+                    self.report(duty.name, outcome);
+                }
             }
         }
+    }
+
+    /// Keeps a duty's error for the status. DuckDB's log is told when the duty begins to fail, and when it recovers.
+    fn report(&self, duty: &'static str, outcome: Result<()>) {
+        let errors = &self.worker.errors;
+        let (level, news) = match outcome {
+            Ok(()) if errors.lock().remove(duty).is_some() => ("info", "works again".to_owned()),
+            Err(cause) if errors.lock().insert(duty, cause.clone()).is_none() => {
+                ("error", format!("fails, and will be tried again: {}", cause.redacted()))
+            }
+            _ => return,
+        };
+        let message = format!("lake '{}': the duty '{duty}' {news}", self.store.lake().name).replace('\0', "\\0");
+        let message = sql::literal(&message);
+        let write =
+            format!("SELECT write_log({message}, level := '{level}', log_type := 'lakefront', scope := 'database')");
+        // The status still has the error.
+        let _ = self.pool.get_unchecked().and_then(|connection| connection.execute(&write));
     }
 
     pub(super) fn stands_for_lease(&self) -> bool {

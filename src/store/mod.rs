@@ -15,7 +15,7 @@ mod write_path;
 pub use opening::locks_folder;
 pub use options::{OpenOptions, Tuning};
 pub use unopened::{open_log_only, postgres_log};
-pub use write_path::{WritePath, Written};
+pub use write_path::{Submission, WritePath, Written};
 
 use crate::coordination::{ConsumerTable, HoldTable};
 use crate::data::Changes;
@@ -28,7 +28,7 @@ use crate::pg::Session;
 use crate::system_tables;
 use crate::system_tables::Settings;
 use lakefront_core::locks::Locks;
-use lakefront_core::ports::{Guard, Snapshot, Style};
+use lakefront_core::ports::{Guard, Snapshot, Stamp, Style};
 use lakefront_core::{node, ports};
 use parking_lot::Mutex;
 use port::{Port, Via};
@@ -104,6 +104,10 @@ impl Store {
 
     pub fn lake(&self) -> &Lake {
         &self.lake
+    }
+
+    fn stamp(&self) -> Option<Stamp> {
+        self.postgres.is_none().then(|| self.lake.file_stamp())
     }
 
     /// The name of the internal attachment, through which to read the lake.

@@ -60,7 +60,7 @@ impl Store {
         let Opening { locks, open_lock, postgres, .. } = opening;
         let (consumers, holds) = (ConsumerTable(log.clone()), HoldTable(log.clone()));
         let shared = Shared {
-            log: log.log(),
+            log: log.log()?,
             locks,
             holds: Arc::new(holds.clone()),
             consumers: Arc::new(consumers.clone()),

@@ -77,7 +77,7 @@ impl<'a> Opening<'a> {
 
     pub fn attach(&mut self, name: &str, catalog: &Catalog, namespace: &str) -> Result<(Lake, bool)> {
         let is_made = |postgres: &Arc<Session>| -> Result<bool> {
-            Ok(PostgresLog::new(postgres.clone(), namespace).exists()? && Lake::exists_in(postgres, namespace)?)
+            Ok(PostgresLog::exists_in(postgres, namespace)? && Lake::exists_in(postgres, namespace)?)
         };
         if !self.postgres.as_ref().map_or(Ok(false), is_made)? {
             self.exclude_creators()?;
@@ -163,9 +163,10 @@ impl<'a> Opening<'a> {
     fn migrate(&mut self, lake: &Lake, log: &Database) -> Result<()> {
         if log.needs_migration()? {
             self.exclude_creators()?;
-            let outcome = log.migrate(|| {
+            let outcome = log.migrate(|can_wait| {
                 self.open_lock = None;
-                self.locks.acquire(Lock::Open, Mode::Exclusive, CLOSING)?.ok_or_else(|| {
+                let patience = if can_wait { Duration::ZERO } else { CLOSING };
+                self.locks.acquire(Lock::Open, Mode::Exclusive, patience)?.ok_or_else(|| {
                     error!(
                         Unavailable,
                         "its WAL needs a new format, and others have it open: close it elsewhere, and try again"
@@ -178,7 +179,7 @@ impl<'a> Opening<'a> {
             outcome?;
         }
         let Some(session) = self.postgres.clone() else { return Ok(()) };
-        PostgresLog::new(session, &lake.metadata_schema).renew_append(&lake.schema_version_sql())
+        PostgresLog::new(session, &lake.metadata_schema, &lake.schema_version_sql()).renew_append()
     }
 
     /// The file is named after its lake, so one that a deleted lake left is never even opened.
@@ -197,9 +198,11 @@ impl<'a> Opening<'a> {
 
     fn postgres_log(&mut self, lake: &Lake, lake_id: &str) -> Result<Option<Database>> {
         let session = self.postgres.clone().ok_or_else(|| error!(Internal, "no connection to Postgres"))?;
-        let backend = || PostgresLog::new(session.clone(), &lake.metadata_schema);
+        let backend = || PostgresLog::new(session.clone(), &lake.metadata_schema, &lake.schema_version_sql());
         loop {
-            let found = backend().exists()?.then(|| Database::new(backend())).transpose()?;
+            let found = PostgresLog::exists_in(&session, &lake.metadata_schema)?
+                .then(|| Database::new(backend()))
+                .transpose()?;
             let owner = found.as_ref().map(Database::control).transpose()?.map(|control| control.lake_id);
 
             if owner.as_deref() == Some(lake_id) || self.read_only {
@@ -207,7 +210,7 @@ impl<'a> Opening<'a> {
             }
             if self.create_lock.is_some() {
                 owner.map_or(Ok(()), |owner| backend().set_aside(&owner))?;
-                backend().create(lake_id, &lake.schema_version_sql())?;
+                backend().create(lake_id)?;
             }
             self.exclude_creators()?;
         }

@@ -87,7 +87,7 @@ impl ports::Lake for Port<'_> {
     }
 
     fn stamp(&self) -> Option<Stamp> {
-        self.store.postgres.is_none().then(|| self.store.lake.file_stamp())
+        self.store.stamp()
     }
 
     fn load_schema(&self, snapshot: Snapshot) -> Result<Schema> {

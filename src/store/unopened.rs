@@ -32,8 +32,8 @@ pub fn open_log_only(connection: &Connection, lake: &Lake) -> Result<Option<(Dat
     reach().context(|| "cannot reach its WAL, to see who needs its snapshots (lakefront_open can be told how)")
 }
 
-/// The log in a namespace, if it has one.
+/// The log in a namespace, if it has one. It knows no schema version, and so takes no append.
 pub fn postgres_log(session: &Arc<Session>, namespace: &str) -> Result<Option<Database>> {
-    let backend = PostgresLog::new(session.clone(), namespace);
-    backend.exists()?.then(|| Database::new(backend)).transpose()
+    let open = || Database::new(PostgresLog::new(session.clone(), namespace, "SELECT -1"));
+    PostgresLog::exists_in(session, namespace)?.then(open).transpose()
 }

@@ -1,15 +1,15 @@
 //! The argument of `lakefront_write`, as steps.
 
-use super::input::{as_text, unlist};
-use super::{Step, Verb, json};
-use crate::data::{Column, FromValue, Op, Type};
+use super::input::{as_text, check_argument_size, unlist};
+use super::{Bounds, Step, Verb, json};
+use crate::data::{Column, FromValue, Type};
 use crate::error::{Context, Result, bail};
 use arrow::array::{Array, AsArray};
 
 const SHAPE: &str = "a batch is like {orders: {upsert: [...]}}, or a JSON array of steps like {\"table\": \"orders\", \"upsert\": [...]}";
 
-pub fn parse_batch(batch: &Column) -> Result<Vec<Step>> {
-    crate::log::check_size(batch.size())?;
+pub fn parse_batch(batch: &Column, bounds: Bounds) -> Result<Vec<Step>> {
+    check_argument_size(batch)?;
     let items = unlist(batch);
     let is_padded = items.len() > 1 && matches!(items.ty, Type::Struct(_));
     let mut objects = Vec::new();
@@ -17,14 +17,16 @@ pub fn parse_batch(batch: &Column) -> Result<Vec<Step>> {
         let item = as_text(item)?;
         match item.values.as_string_opt::<i64>().filter(|text| text.is_valid(0)) {
             Some(text) => {
-                objects.extend(json::documents(text.value(0))?.into_iter().map(json_value).collect::<Result<Vec<_>>>()?)
+                let documents = json::documents(text.value(0))?;
+                bounds.check_steps(documents.len())?;
+                objects.extend(documents.into_iter().map(json_value).collect::<Result<Vec<_>>>()?)
             }
             None => objects.push(item),
         }
     }
     let mut steps = Vec::new();
     for object in objects {
-        let mut members = members(&object)?;
+        let mut members = members(&object, bounds)?;
         // A table that is itself named `table` has operations there, and no text.
         match members.iter().position(|(key, value)| key.eq_ignore_ascii_case("table") && table_name(value).is_some()) {
             Some(position) => {
@@ -33,11 +35,13 @@ pub fn parse_batch(batch: &Column) -> Result<Vec<Step>> {
             }
             None => {
                 for (table, operations) in members {
-                    let operations = self::members(&operations).context(|| format!("table {table}"))?;
+                    let operations = self::members(&operations, bounds).context(|| format!("table {table}"))?;
                     add_steps(&mut steps, &table, operations, is_padded)?;
+                    bounds.check_steps(steps.len())?;
                 }
             }
         }
+        bounds.check_steps(steps.len())?;
     }
     Ok(steps)
 }
@@ -45,11 +49,7 @@ pub fn parse_batch(batch: &Column) -> Result<Vec<Step>> {
 fn add_steps(steps: &mut Vec<Step>, table: &str, operations: Vec<(String, Column)>, is_padded: bool) -> Result<()> {
     let earlier = steps.len();
     for (name, rows) in operations {
-        let verb = match Op::ALL.into_iter().find(|op| op.name().eq_ignore_ascii_case(&name)) {
-            Some(op) => Verb::All(op),
-            None if name.eq_ignore_ascii_case("apply") => Verb::Apply,
-            None => bail!(Invalid, "table {table}: {name} is none of insert, upsert, update, delete and apply"),
-        };
+        let Some(verb) = Verb::parse(&name) else { bail!(Invalid, "table {table}: {name} is none of {}", Verb::NAMES) };
         // In a list of steps, DuckDB fills in the operations that only others have.
         if rows.values.logical_null_count() == 0 {
             steps.push(Step { table: table.to_owned(), verb, rows, is_padded });
@@ -68,12 +68,13 @@ fn json_value(value: json::Json) -> Result<Column> {
     Column::from_values(&Type::Json, vec![Some(value).filter(|value| *value != "null").into()])
 }
 
-fn members(object: &Column) -> Result<Vec<(String, Column)>> {
+fn members(object: &Column, bounds: Bounds) -> Result<Vec<(String, Column)>> {
     match object.ty {
         _ if object.values.logical_null_count() > 0 => Ok(Vec::new()),
         Type::Struct(_) => Ok(object.fields()),
         Type::Json => {
             let members = json::members(object.values.as_string::<i64>().value(0)).context(|| SHAPE)?;
+            bounds.check_steps(members.len())?;
             members.into_iter().map(|(key, value)| Ok((key.into_owned(), json_value(value)?))).collect()
         }
         _ => bail!(Invalid, "{SHAPE}, not {}", object.ty),

@@ -6,8 +6,7 @@ use crate::coerce::{BadValue, Caster, Coerced, with_plain_zeros};
 use crate::data::{Changes, Column, Field, Op, Table, Type};
 use crate::ducklake::Schema;
 use crate::error::{Context, Result, bail, error};
-use crate::host::Connection;
-use crate::log::check_size;
+use crate::host::Connect;
 use crate::pending::check_column;
 use crate::time::now_micros;
 use arrow::array::{Array, AsArray, UInt8Array, UInt64Array};
@@ -15,36 +14,47 @@ use arrow::buffer::BooleanBuffer;
 use std::sync::Arc;
 
 /// Leaves out the steps that have no rows.
-pub fn check(connection: &Connection, schema: &Schema, write: &Write) -> Result<Vec<Changes>> {
-    let caster = Caster { time_zone: write.time_zone, ignore_unknown: write.ignore_unknown, ..Caster::new(connection) };
-    let now = now_micros();
+pub fn check(connect: &dyn Connect, schema: &Schema, write: &Write) -> Result<Vec<Changes>> {
+    let caster =
+        Caster { time_zone: write.time_zone.as_deref(), ignore_unknown: write.ignore_unknown, ..Caster::new(connect) };
+    let (now, mut cells) = (now_micros(), 0);
     let step = |(number, step): (usize, &Step)| {
         let table = schema.find(&step.table)?;
         let place = || if write.steps.len() > 1 { format!("step {number}, ") } else { String::new() };
-        check_step(&caster, table, step, write, now).context(|| format!("{}table {table}", place()))
+        let changes = check_step(&caster, table, step, write, (now, cells));
+        let changes = changes.context(|| format!("{}table {table}", place()))?;
+        cells += changes.as_ref().map_or(0, |changes| changes.ops.len() * table.fields.len());
+        Ok(changes)
     };
     (1..).zip(&write.steps).map(step).filter_map(Result::transpose).collect()
 }
 
-fn check_step(caster: &Caster, table: &Arc<Table>, step: &Step, write: &Write, now: i64) -> Result<Option<Changes>> {
+fn check_step(
+    caster: &Caster,
+    table: &Arc<Table>,
+    step: &Step,
+    write: &Write,
+    (now, earlier_cells): (i64, usize),
+) -> Result<Option<Changes>> {
     if let Verb::All(op) = step.verb {
         check_op(table, op)?;
     }
-    check_size(step.rows.size())?;
+    input::check_argument_size(&step.rows)?;
     let mut known: Vec<_> = table.fields.iter().map(|field| field.name.as_str()).collect();
-    let op_position = table.position(write.op_column).unwrap_or(known.len());
+    let op_position = table.position(&write.op_column).unwrap_or(known.len());
     if step.verb == Verb::Apply && op_position == known.len() {
-        known.push(write.op_column);
+        known.push(&write.op_column);
     }
     let rows = input::rows(&step.rows)?;
-    let input = Input::read(&rows, Names { known: &known, ignore_unknown: write.ignore_unknown }, step.is_padded)?;
+    let names = Names { known: &known, ignore_unknown: write.ignore_unknown, bounds: write.bounds, earlier_cells };
+    let input = Input::read(&rows, names, step.is_padded)?;
     if input.len == 0 {
         return Ok(None);
     }
     let ops = match (step.verb, input.cells.get(op_position)) {
         (Verb::All(op), _) => UInt8Array::from_value(op as u8, input.len),
         (Verb::Apply, Some(Some(cells))) => {
-            read_ops(caster, table, cells).map_err(|bad| bad.in_column(write.op_column))?
+            read_ops(caster, table, cells).map_err(|bad| bad.in_column(&write.op_column))?
         }
         (Verb::Apply, _) => bail!(
             Invalid,

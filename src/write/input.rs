@@ -1,9 +1,11 @@
 //! The argument `rows`, in any of its forms, taken apart by column.
 
+use super::Bounds;
 use super::json::{self, Json};
+use super::json_rows::JsonRows;
 use crate::coerce::Coerced;
 use crate::data::{Column, Type};
-use crate::error::{Context, Result, bail, error};
+use crate::error::{Result, bail, error};
 use arrow::array::{Array, AsArray, LargeStringArray};
 use arrow::buffer::BooleanBuffer;
 
@@ -26,24 +28,36 @@ pub enum Cells<'a> {
 pub struct Names<'a> {
     pub known: &'a [&'a str],
     pub ignore_unknown: bool,
+    pub bounds: Bounds,
+    /// Those of the write's earlier steps.
+    pub earlier_cells: usize,
 }
 
 impl Names<'_> {
+    pub fn check_rows(&self, count: usize) -> Result<()> {
+        self.bounds.check_cells(count.saturating_mul(self.known.len()).saturating_add(self.earlier_cells))
+    }
+
     /// Fields mostly come in the table's order, so `guess` is tried first.
-    fn position(&self, name: &str, guess: usize, row: usize) -> Result<Option<usize>> {
+    pub fn position(&self, name: &str, guess: usize, row: usize) -> Result<Option<usize>> {
         let is_it = |position: &usize| self.known.get(*position).is_some_and(|known| known.eq_ignore_ascii_case(name));
         let position = std::iter::once(guess).chain(0..self.known.len()).find(is_it);
         if position.is_none() && !self.ignore_unknown {
             bail!(
                 Invalid,
                 "row {}: there is no column {name:.200}. The columns are {:.500}. Leave the field out, or \
-                 CALL with ignore_unknown => true",
+                 pass ignore_unknown => true",
                 row + 1,
                 self.known.join(", ")
             );
         }
         Ok(position)
     }
+}
+
+/// An argument that is one text counts as its bytes alone, as the limit is stated for those.
+pub fn check_argument_size(value: &Column) -> Result<()> {
+    crate::log::check_size(value.size().saturating_sub(size_of::<[i64; 2]>()))
 }
 
 /// Messages from a queue come as bytes.
@@ -88,10 +102,12 @@ impl<'a> Input<'a> {
         match &rows.ty {
             _ if rows.len() == 0 => {}
             Type::Varchar | Type::Json => {
-                let documents = rows.values.as_string::<i64>().iter().flatten().map(json::documents);
-                input.read_json(&documents.collect::<Result<Vec<_>>>()?.concat(), names)?;
+                let mut read = JsonRows::new(names);
+                rows.values.as_string::<i64>().iter().flatten().try_for_each(|text| read.add(text))?;
+                (input.len, input.cells) = read.into_cells();
             }
             Type::Struct(fields) if fields.iter().all(|(name, _)| !name.is_empty()) => {
+                names.check_rows(rows.len())?;
                 input.is_padded = is_padded || rows.len() > 1;
                 for (guess, (name, column)) in rows.fields().into_iter().enumerate() {
                     let is_filler = is_padded && column.values.logical_null_count() == column.len();
@@ -108,26 +124,6 @@ impl<'a> Input<'a> {
             }
         }
         Ok(input)
-    }
-
-    fn read_json(&mut self, objects: &[Json<'a>], names: Names) -> Result<()> {
-        self.len = objects.len();
-        // Each cell takes at least a byte of an entry, even if it is left out.
-        crate::log::check_size(self.len.saturating_mul(names.known.len()))?;
-        let mut columns = vec![Vec::new(); names.known.len()];
-        for (row, object) in objects.iter().enumerate() {
-            for (guess, (key, value)) in
-                json::members(object).context(|| format!("row {}", row + 1))?.into_iter().enumerate()
-            {
-                let Some(position) = names.position(&key, guess, row)? else { continue };
-                columns[position].resize(self.len, None);
-                if columns[position][row].replace(value).is_some() {
-                    bail!(Invalid, "row {}: column {key} is given twice", row + 1);
-                }
-            }
-        }
-        self.cells = columns.into_iter().map(|cells| (!cells.is_empty()).then_some(Cells::Json(cells))).collect();
-        Ok(())
     }
 }
 

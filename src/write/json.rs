@@ -1,9 +1,9 @@
 //! JSON text as columns. A column's type says how its values are read, and numbers stay text until they are cast.
 
-use crate::coerce::{BadValue, Coerced};
+use crate::coerce::{self, BadValue, Coerced};
 use crate::data::{Column, Type, list_array, struct_array};
 use crate::error::{Result, bail, error};
-use arrow::array::LargeStringArray;
+use arrow::array::{LargeStringArray, LargeStringBuilder};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
@@ -15,9 +15,12 @@ const MAX_DEPTH: usize = 100;
 /// A JSON value, as its text.
 pub type Json<'a> = &'a str;
 
+#[derive(serde::Deserialize)]
+pub struct Key<'a>(#[serde(borrow)] pub Cow<'a, str>);
+
 /// The items of an array, or the values that follow one another in `text`.
 pub fn documents(text: &str) -> Result<Vec<Json<'_>>> {
-    check_depth(text)?;
+    check_depth(text, 0)?;
     let text = text.trim_start_matches('\u{feff}');
     let mut documents = Vec::new();
     for value in serde_json::Deserializer::from_str(text).into_iter::<&RawValue>() {
@@ -56,9 +59,9 @@ fn check_escapes(text: Json) -> Result<()> {
     Ok(())
 }
 
-/// serde limits the depth only of what it builds, and nothing is built here.
-fn check_depth(text: &str) -> Result<()> {
-    let (mut depth, mut in_string, mut bytes) = (0usize, false, text.bytes());
+/// serde limits the depth only of what it builds, and nothing is built here. `depth` is that at which `text` stands.
+pub fn check_depth(text: &str, mut depth: usize) -> Result<()> {
+    let (mut in_string, mut bytes) = (false, text.bytes());
     while let Some(byte) = bytes.next() {
         match byte {
             b'\\' => drop(bytes.next()),
@@ -81,8 +84,6 @@ fn items(array: Json<'_>) -> Result<Vec<Json<'_>>> {
 
 /// An object's members in their order, with any that repeat.
 pub fn members(object: Json<'_>) -> Result<Vec<(Cow<'_, str>, Json<'_>)>> {
-    #[derive(serde::Deserialize)]
-    struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
     struct Members;
     impl<'a> Visitor<'a> for Members {
         type Value = Vec<(Cow<'a, str>, Json<'a>)>;
@@ -113,8 +114,7 @@ pub fn text(value: Json<'_>) -> Result<Cow<'_, str>> {
 
 /// The text from which a value is cast to `ty`. Not every text that would cast is meant so: `1000000` is no interval.
 fn plain_value<'a>(value: Json<'a>, ty: &Type) -> Result<Cow<'a, str>> {
-    let is_numeric = ty.is_integer()
-        || matches!(ty, Type::HugeInt | Type::UHugeInt | Type::Float | Type::Double | Type::Decimal(..));
+    let is_numeric = is_numeric(ty);
     let is_meant = match value.as_bytes().first() {
         _ if matches!(ty, Type::Varchar | Type::Opaque(_)) => true,
         Some(b'"') => true,
@@ -144,16 +144,25 @@ fn plain_value<'a>(value: Json<'a>, ty: &Type) -> Result<Cow<'a, str>> {
     Ok(text)
 }
 
+fn is_numeric(ty: &Type) -> bool {
+    ty.is_integer() || matches!(ty, Type::HugeInt | Type::UHugeInt | Type::Float | Type::Double | Type::Decimal(..))
+}
+
 fn expected(what: &str, found: Json) -> crate::error::Error {
     error!(Invalid, "expected {what} in the JSON, not {found:.60}")
 }
 
-/// A column that is shaped like `ty`, with text where `ty` has plain values.
+/// A column that is shaped like `ty`, with text where its plain values have yet to be cast.
 pub fn column(values: &[Option<Json>], ty: &Type, ignore_unknown: bool) -> Coerced<Column> {
     let values = values.iter().map(|value| value.filter(|value| *value != "null"));
     let nulls = || Some(values.clone().map(|value| value.is_some()).collect::<NullBuffer>());
     let at = |row| move |cause| BadValue { row, cause };
     let present = || values.clone().enumerate().filter_map(|(row, value)| Some((row, value?)));
+    if (is_numeric(ty) || *ty == Type::Boolean)
+        && let Some(values) = coerce::parse(values.clone(), ty, false)
+    {
+        return Ok(Column { ty: ty.clone(), values });
+    }
     let mut lengths = vec![0; values.len()];
     match ty {
         Type::Json => {
@@ -161,6 +170,8 @@ pub fn column(values: &[Option<Json>], ty: &Type, ignore_unknown: bool) -> Coerc
             Ok(Column::new(Type::Json, values.collect::<LargeStringArray>()))
         }
         Type::Struct(fields) => {
+            // A field takes memory even where it is left out.
+            crate::log::check_size(values.len().saturating_mul(fields.len()))?;
             let mut cells = vec![vec![None; values.len()]; fields.len()];
             for (row, object) in present() {
                 for (key, value) in members(object).map_err(at(row))? {
@@ -210,10 +221,12 @@ pub fn column(values: &[Option<Json>], ty: &Type, ignore_unknown: bool) -> Coerc
             Ok(Column { ty, values: list_array(offsets, entries, nulls())? })
         }
         _ => {
-            let texts = values
-                .enumerate()
-                .map(|(row, value)| value.map(|value| plain_value(value, ty)).transpose().map_err(at(row)));
-            Ok(Column::new(Type::Varchar, texts.collect::<Coerced<LargeStringArray>>()?))
+            let mut texts =
+                LargeStringBuilder::with_capacity(values.len(), values.clone().flatten().map(str::len).sum());
+            for (row, value) in values.enumerate() {
+                texts.append_option(value.map(|value| plain_value(value, ty)).transpose().map_err(at(row))?);
+            }
+            Ok(Column::new(Type::Varchar, texts.finish()))
         }
     }
 }

@@ -10,7 +10,7 @@ use lakefront_core::admission::Sequence;
 const LONGEST_NAME: usize = 512;
 
 /// Reads the arguments `producer`, `first_sequence` and `sequence`.
-pub fn sequence(producer: Option<String>, first: Option<i64>, last: Option<i64>) -> Result<Option<Sequence>> {
+pub(super) fn sequence(producer: Option<String>, first: Option<i64>, last: Option<i64>) -> Result<Option<Sequence>> {
     let (producer, last) = match (producer, first, last) {
         (None, None, None) => return Ok(None),
         (Some(producer), _, Some(last)) => (producer, last),

@@ -9,6 +9,8 @@ import duckdb
 from generative.model import Model, as_text
 from generative.tables import Skip, need
 from harness import connect
+from harness.door import Door
+from harness.package import lakefront  # It then uses the build at hand.
 
 
 class Wrong(Exception):
@@ -69,7 +71,7 @@ class World:
 
     def start(self):
         self.db = connect(threads=self.setup.threads)
-        self.sql(f"SET threads = {self.setup.threads}; SET TimeZone = 'UTC'")
+        self.sql(f"SET threads = {self.setup.threads}; SET GLOBAL TimeZone = 'UTC'")
         self.sql(self.place.open_sql)
 
     def finish(self):
@@ -117,8 +119,22 @@ class World:
             if may_refuse and re.search(may_refuse, str(error)):
                 self.note("-- is refused")
                 raise Skip from error
-            gist = re.sub(r"\d+|'[^']*'|\"[^\"]*\"", "_", str(error).splitlines()[0])
-            raise Wrong(f"{gist[:150]}\n{str(error).partition('Stack Trace')[0].strip()[:1200]}") from None
+            raise failure(str(error)) from None
+
+    def send(self, door, function, table, body, options):
+        """A write that is no SQL. `body` is JSON, or for the door `arrow` a list of structs. Returns the result."""
+        self.note(f"-- by {door}: {function} {table or ''} {body} {options}")
+        if door == "http":
+            with Door.open(self.db) as client:
+                reply = client.post(f"{table}/{function}" if table else function, body, **options)
+            if reply.status != 200:
+                raise failure(reply.text)
+            return tuple(reply.json.values())
+        rows = self.db.sql(f"SELECT unnest(row) FROM unnest({body}) t(row)") if door == "arrow" else body
+        try:
+            return getattr(lakefront.Lake(self.db, "lake", {}), function)(*[table] if table else [], rows, **options)
+        except lakefront.Error as error:
+            raise failure(str(error)) from None
 
     def refuses(self, sql, pattern):
         try:
@@ -132,6 +148,11 @@ class World:
 
     def snapshot(self):
         return self.sql("FROM lake.current_snapshot()")[0][0]
+
+
+def failure(message):
+    gist = re.sub(r"\d+|'[^']*'|\"[^\"]*\"", "_", message.splitlines()[0])
+    return Wrong(f"{gist[:150]}\n{message.partition('Stack Trace')[0].strip()[:1200]}")
 
 
 def expect(what, found, expected, *, ordered=False):

@@ -58,8 +58,8 @@ def spell(form, named, rows, **extra):
     return "[" + ", ".join("{" + ", ".join(struct) + "}" for struct in structs) + "]"
 
 
-def json_sql(thing):
-    return literal(json.dumps(thing, separators=(",", ":"), ensure_ascii=False))
+def to_json(thing):
+    return json.dumps(thing, separators=(",", ":"), ensure_ascii=False)
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,8 @@ class Write(Step):
     """With one, the call is made twice, and the second must be found a duplicate."""
     signs_zeros: bool = False
     """Whether 0.0 is sent as -0.0, which must be stored without its sign."""
+    door: str = "sql"
+    """Or `http` or `python` for JSON, and `arrow` for structs."""
 
     @classmethod
     def draw(cls, chance, world):
@@ -86,7 +88,9 @@ class Write(Step):
         else:
             parts = [Rows.draw(chance, table)]
         form = chance.choice(["typed", "typed", "text", "json"]) if len(parts) == 1 else "json"
-        return cls(function, form, tuple(parts), producer, chance.random() < 0.5)
+        others = ["http", "python"] if form == "json" else [] if function == "write" else ["arrow"]
+        door = "sql" if function == "scalar" else chance.choice(["sql", *others])
+        return cls(function, form, tuple(parts), producer, chance.random() < 0.5, door)
 
     def run(self, world):
         steps = []
@@ -94,32 +98,45 @@ class Write(Step):
             table, op, named = part.to_model(world)
             extra = {"op": STREAM_OPS[op][number % len(STREAM_OPS[op])]} if self.function == "apply" else {}
             steps.append((table.sql, op, spell(self.form, named, part.rows, **extra)))
-        table, op, rows = steps[0]
-        options = f", producer => '{self.producer}', sequence => 1" if self.producer else ""
-        if op == "update" and self.form != "json" and self.function != "scalar":
-            options += ", set_nulls => true"
-        if self.form == "json":
-            rows = json_sql([row for _, _, rows in steps for row in rows])
-        if self.function == "write":
-            batch = json_sql([{"table": table, op: rows} for table, op, rows in steps])
-            batch = batch if self.form == "json" else f"{{{literal(table)}: {{{literal(op)}: {rows}}}}}"
-            sql = f"CALL lakefront_write('lake', {batch}{options})"
-        else:
-            verb, name = "SELECT" if self.function == "scalar" else "CALL", "apply" if self.function == "apply" else op
-            sql = f"{verb} lakefront_{name}('lake', {literal(table)}, {rows}{options})"
-        if self.signs_zeros:
-            sql = sql.replace("'0.0'", "'-0.0'").replace('"0.0"', '"-0.0"')
-        [result] = world.sql(sql)
+        result = self.send(world, steps)
         if self.function != "scalar":
             expect("a write's result", [result[1:]], [(sum(len(part.rows) for part in self.parts), False)])
         if self.producer:
-            expect("a repeated write's result", [world.sql(sql)[0][2]], [True])
+            expect("a repeated write's result", [self.send(world, steps)[2]], [True])
         if world.setup.write_path == "lake":
             world.flushed()
 
+    def send(self, world, steps):
+        table, op, body = steps[0]
+        function = self.function if self.function in ("write", "apply") else op
+        options = {"producer": self.producer, "sequence": 1} if self.producer else {}
+        if op == "update" and self.form != "json" and self.function != "scalar":
+            options["set_nulls"] = True
+        if function == "write" and self.form == "json":
+            body = to_json([{"table": table, op: rows} for table, op, rows in steps])
+        elif function == "write":
+            body = f"{{{literal(table)}: {{{literal(op)}: {body}}}}}"
+        elif self.form == "json":
+            body = to_json([row for _, _, rows in steps for row in rows])
+        if self.signs_zeros:
+            body = body.replace("'0.0'", "'-0.0'").replace('"0.0"', '"-0.0"')
+        table = None if function == "write" else table
+        if self.door != "sql":
+            return world.send(self.door, function, table, body, options)
+        arguments = ["'lake'", *[literal(table)] * bool(table), literal(body) if self.form == "json" else body]
+        arguments += [f"{name} => {literal(value)}" for name, value in options.items()]
+        verb = "SELECT" if self.function == "scalar" else "CALL"
+        [result] = world.sql(f"{verb} lakefront_{function}({', '.join(arguments)})")
+        return result
+
     def simpler(self):
         yield from self.with_fewer("parts")
-        if len(self.parts) == 1 and (self.function, self.form, self.producer) != ("call", "text", None):
+        if len(self.parts) == 1 and (self.function, self.form, self.producer, self.door) != (
+            "call",
+            "text",
+            None,
+            "sql",
+        ):
             yield Write("call", "text", self.parts)
         for at, part in enumerate(self.parts):
             for rows in fewer(part.rows):

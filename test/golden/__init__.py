@@ -1,4 +1,4 @@
-"""Every stored format, as an earlier build wrote it. `PYTHONPATH=test python -m golden <n>` adds an archive.
+"""Every stored format, as an earlier build wrote it. `PYTHONPATH=python:test python -m golden <n>` adds an archive.
 
 An archive is never made again: when a format's version rises, add one, and keep reading the old ones.
 """

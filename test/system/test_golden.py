@@ -7,9 +7,10 @@ import tarfile
 
 import duckdb
 import golden
+import psycopg
 import pytest
 
-from harness import literal, rows, value
+from harness import literal, rows, value, wait_until
 
 pytestmark = pytest.mark.catalogs("sqlite", "postgres")
 
@@ -121,10 +122,35 @@ def test_the_wal_is_migrated_under_a_writer_of_the_first_release(old):
     append = repeat_the_last_entry(old)
     append()
     db = old.spawn()
-    assert old.wal(f"SELECT format, revision FROM {control(old)}") == [(1, 1)]
+    assert old.wal(f"SELECT format, revision FROM {control(old)}") == [(2, 2)]
     append()
     rows(db, "CALL lakefront_flush('lake')")
     assert value(db, "SELECT count(*) FROM lake.every_type") == 3
+
+
+@pytest.mark.parametrize("restore", [golden.ARCHIVES[0]], indirect=True, ids=["format-1"])
+def test_the_wal_keeps_its_format_while_another_has_it_open(old):
+    def write_and_look():
+        rows(old.spawn(), "CALL lakefront_upsert('lake', 'orders', {id: 4}); CALL lakefront_close('lake')")
+        [(entry,)] = old.wal("SELECT entry FROM {wal} ORDER BY lsn DESC LIMIT 1")
+        return old.wal(f"SELECT format FROM {control(old)}"), entry[:3]
+
+    other = old.spawn(read_only=True)
+    assert write_and_look() == ([(1,)], b"LF\1")
+    rows(other, "CALL lakefront_close('lake')")
+    assert write_and_look() == ([(2,)], b"LF\2")
+
+
+@pytest.mark.catalogs("postgres")
+@pytest.mark.parametrize("restore", [golden.ARCHIVES[0]], indirect=True, ids=["format-1"])
+def test_a_flusher_of_the_first_release_that_was_cut_off_gets_no_lease(old):
+    take = """INSERT INTO lakefront.lakefront_holds VALUES ('lease', 'old', 9e18)
+              ON CONFLICT (name) DO UPDATE SET owner = excluded.owner, expires_at = excluded.expires_at"""
+    old.wal(take)
+    db = old.spawn(flusher=True)
+    wait_until(lambda: value(db, "SELECT is_flusher FROM lakefront_status()"))
+    with pytest.raises(psycopg.Error, match="needs_a_newer_lakefront"):
+        old.wal(take)
 
 
 def test_a_reader_migrates_nothing(old):
@@ -150,7 +176,8 @@ def test_a_busy_wal_is_migrated_by_a_later_open(old):
 def test_the_function_of_a_later_release_is_left_alone(old):
     source = "SELECT prosrc FROM pg_proc WHERE proname = 'lakefront_append'"
     before = old.wal(source)
-    old.wal(f"ALTER TABLE {control(old)} ADD COLUMN revision BIGINT DEFAULT 1000")
+    old.wal(f"ALTER TABLE {control(old)} ADD COLUMN IF NOT EXISTS revision BIGINT")
+    old.wal(f"UPDATE {control(old)} SET revision = 1000")
     rows(old.open(), "CALL lakefront_upsert('lake', 'orders', {id: 4})")
     assert old.wal(source) == before
 

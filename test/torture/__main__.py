@@ -1,4 +1,4 @@
-"""The long torture run: Postgres with a folder, Postgres with S3, and SQLite, one after the other."""
+"""The long torture run: Postgres with a folder, Postgres with S3, SQLite, and two HTTP servers."""
 
 import argparse
 import contextlib
@@ -14,8 +14,9 @@ from harness.proxy import Proxy
 from harness.s3 import S3
 from torture.faults import inflict
 from torture.run import Run
+from torture.servers import kill_servers_under_load
 
-SHARES = {"postgres": 0.6, "s3": 0.25, "sqlite": 0.15}
+SHARES = {"postgres": 0.55, "s3": 0.2, "sqlite": 0.15, "servers": 0.1}
 
 parser = argparse.ArgumentParser(prog="make torture ARGS=", description=__doc__)
 parser.add_argument("--seed", type=int, default=random.randrange(10**6))
@@ -37,6 +38,10 @@ for name in [arguments.only] if arguments.only else SHARES:
         proxy = postgres and stack.enter_context(Proxy(postgres.port))
         s3 = stack.enter_context(S3()) if name == "s3" else None
         lake = stack.enter_context(Lake("postgres" if postgres else "sqlite", folder, postgres))
-        run = Run(lake, arguments.seed, proxy=proxy, s3=s3, pause=arguments.pause)
-        log(f"passed, with {inflict(run, round(arguments.faults * SHARES[name]), log)} writes")
+        count = round(arguments.faults * SHARES[name])
+        if name == "servers":
+            written = kill_servers_under_load(lake, arguments.seed, count, log)
+        else:
+            written = inflict(Run(lake, arguments.seed, proxy=proxy, s3=s3, pause=arguments.pause), count, log)
+        log(f"passed, with {written} writes")
     shutil.rmtree(folder)

@@ -29,7 +29,7 @@ impl Flushed {
         let causes: BTreeSet<_> = self.troubles.values().map(|cause| cause.message.as_str()).collect();
         let causes = causes.into_iter().take(3).collect::<Vec<_>>().join("; ");
         let message = format!("{causes}. Those writes wait in the WAL, and the tables without trouble are flushed");
-        Some(Error { kind: first.kind, message })
+        Some(Error::new(first.kind, message))
     }
 
     /// Fails unless every table was flushed.

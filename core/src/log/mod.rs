@@ -8,6 +8,7 @@ mod read;
 
 pub use backlog::Backlog;
 pub use gaps::Gaps;
+pub use group_commit::Executor;
 pub use read::PAGE_BYTES;
 
 use crate::admission::Progress;

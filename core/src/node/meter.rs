@@ -1,8 +1,8 @@
 //! This process's estimate of the backlog, by which flushes fall due and writers are held back.
 
 use super::Node;
-use crate::clock::{WAIT_LIMIT, poll};
-use crate::error::{Result, bail};
+use crate::clock::poll;
+use crate::error::{Reason, Result, error};
 use crate::ids::Lsn;
 use crate::log::Backlog;
 use std::time::Duration;
@@ -41,27 +41,40 @@ impl<Schema, Step> Node<Schema, Step> {
             && (is_old || backlog.rows >= limits.flush_rows || backlog.bytes >= limits.max_pending_bytes / 2)
     }
 
-    /// Also says whether so much has been written that a table which is held back may be full by now.
-    pub(crate) fn count_write(&self, lsn: Lsn, rows: u64, bytes: u64) -> bool {
+    pub(crate) fn count_write(&self, lsn: Lsn, rows: u64, bytes: u64) {
         let Meter { estimate, unwatched, .. } = &mut *self.meter.lock();
         estimate.last = estimate.last.max(lsn);
         estimate.rows += rows;
         estimate.bytes += bytes;
         estimate.oldest.get_or_insert_with(|| (Duration::ZERO, self.clock.uptime()));
-        let is_time_to_look = *unwatched + bytes > self.limits.max_pending_bytes / 4;
-        *unwatched = if is_time_to_look { 0 } else { *unwatched + bytes };
-        is_time_to_look
+        *unwatched += bytes;
     }
 
-    pub(crate) fn wait_for_room(&self) -> Result<()> {
+    /// Whether so much has been written that a table which is held back may be full by now.
+    pub(crate) fn is_time_to_look(&self) -> bool {
+        self.meter.lock().unwatched > self.limits.max_pending_bytes / 4
+    }
+
+    pub(crate) fn note_look(&self) {
+        self.meter.lock().unwatched = 0;
+    }
+
+    pub(crate) fn has_room(&self) -> bool {
+        self.estimated_backlog().bytes <= self.limits.max_pending_bytes
+    }
+
+    /// Fails if the backlog stays above its limit for longer than `patience`.
+    pub fn wait_for_room(&self, patience: Duration) -> Result<()> {
         let limit = self.limits.max_pending_bytes;
         let has_room = || Ok((self.measure_backlog()?.bytes <= limit).then_some(()));
-        if self.estimated_backlog().bytes > limit && poll(&*self.clock, WAIT_LIMIT, has_room)?.is_none() {
-            bail!(
+        if !self.has_room() && poll(&*self.clock, patience, has_room)?.is_none() {
+            let how_long = if patience.is_zero() { String::new() } else { format!(" for {patience:?}") };
+            let cause = error!(
                 Unavailable,
-                "nothing was written: more than max_pending_bytes ({limit}) has been waiting for a flush for \
-                 {WAIT_LIMIT:?}. See last_error in lakefront_status(), call lakefront_flush, or raise the limit"
+                "nothing was written: more than max_pending_bytes ({limit}) has been waiting for a flush{how_long}. \
+                 See last_error in lakefront_status(), call lakefront_flush, or raise the limit"
             );
+            return Err(cause.because(Reason::Full));
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! The write path `'lake'`: each call is a DuckLake commit. Callers take turns, or two could add the same key.
 
-use super::{Check, WritePath, Written};
+use super::{Check, Submission, WritePath, Written};
 use crate::coerce::{can_inline, inlining_may_alter};
 use crate::data::{Batch, Changes};
 use crate::ducklake::Catalog;
@@ -25,9 +25,9 @@ impl WritePath for Direct {
         PathKind::Lake
     }
 
-    fn write(&self, store: &Store, pool: &Arc<Pool>, sequence: Option<&Sequence>, check: Check) -> Result<Written> {
+    fn write(&self, store: &Store, pool: &Arc<Pool>, submission: Submission) -> Result<Written> {
         store.check_writable()?;
-        write(store, &*pool.get()?, sequence, check)
+        write(store, &*pool.get()?, submission.sequence, submission.check)
     }
 
     fn producers(&self, store: &Store, connection: &Connection) -> Result<Vec<(String, Progress)>> {
@@ -74,7 +74,8 @@ fn write(store: &Store, connection: &Connection, sequence: Option<&Sequence>, ch
         if steps.is_empty() {
             return Ok(written);
         }
-        check_size(steps.iter().flat_map(|step| &step.columns).map(|column| column.size()).sum())?;
+        let bytes = steps.iter().flat_map(|step| &step.columns).map(|column| column.size()).sum();
+        check_size(bytes)?;
         let mut by_table: BTreeMap<TableId, Vec<&Changes>> = BTreeMap::new();
         steps.iter().for_each(|step| by_table.entry(step.table.id).or_default().push(step));
         let nets = by_table.values().map(|steps| fold(&Changes::concat(steps)?)).collect::<Result<Vec<_>>>()?;
@@ -95,7 +96,7 @@ fn write(store: &Store, connection: &Connection, sequence: Option<&Sequence>, ch
             for net in &nets {
                 pending::apply(connection, attachment, net, &*store.doubts(connection, position, &net.table)?)?;
             }
-            Ok(written)
+            Ok(Written { bytes: bytes as u64, ..written })
         })
     })
 }

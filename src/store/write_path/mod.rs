@@ -7,22 +7,32 @@ use super::Store;
 use crate::data::Changes;
 use crate::ducklake::Schema;
 use crate::error::Result;
-use crate::host::{Connection, Pool};
+use crate::host::{Connect, Connection, Pool};
 use crate::ids::Lsn;
 use crate::system_tables::PathKind;
 use lakefront_core::admission::{Progress, Sequence};
 use std::sync::Arc;
+use std::time::Duration;
 
 pub type Written = lakefront_core::write::Written<Schema>;
 
 /// Makes a call's steps for a schema. It is called again if the schema has changed meanwhile.
-pub type Check<'a> = &'a dyn Fn(&Connection, &Schema) -> Result<Vec<Changes>>;
+pub type Check<'a> = &'a dyn Fn(&dyn Connect, &Schema) -> Result<Vec<Changes>>;
+
+/// One call, as a write path sees it.
+#[derive(Clone, Copy)]
+pub struct Submission<'a> {
+    pub sequence: Option<&'a Sequence>,
+    /// How long it waits for room in the backlog.
+    pub patience: Duration,
+    pub check: Check<'a>,
+}
 
 pub trait WritePath: Send + Sync {
     fn kind(&self) -> PathKind;
 
     /// Returns once the write is durable.
-    fn write(&self, store: &Store, pool: &Arc<Pool>, sequence: Option<&Sequence>, check: Check) -> Result<Written>;
+    fn write(&self, store: &Store, pool: &Arc<Pool>, submission: Submission) -> Result<Written>;
 
     /// In the order of their names.
     fn producers(&self, store: &Store, connection: &Connection) -> Result<Vec<(String, Progress)>>;

@@ -1,13 +1,16 @@
 //! The write path `'wal'`: a call is an entry of the log.
 
-use super::{Check, WritePath, Written};
+use super::{Submission, WritePath, Written};
+use crate::data::Changes;
+use crate::ducklake::Schema;
 use crate::error::Result;
-use crate::host::{Connection, Pool};
+use crate::host::{Connection, OnDemand, Pool};
 use crate::ids::Lsn;
 use crate::store::Store;
 use crate::store::port::{Port, Via};
 use crate::system_tables::PathKind;
 use lakefront_core::admission::{Progress, Sequence};
+use lakefront_core::log::Executor;
 use std::cell::RefCell;
 use std::sync::Arc;
 
@@ -18,13 +21,12 @@ impl WritePath for ThroughLog {
         PathKind::Wal
     }
 
-    fn write(&self, store: &Store, pool: &Arc<Pool>, sequence: Option<&Sequence>, check: Check) -> Result<Written> {
-        let held = &RefCell::default();
-        let port = || Port { store, via: Via::Pool(pool, held) };
-        store.node.session(port()).write(sequence, |schema| {
-            let steps = port().with(|connection| check(connection, schema))?;
-            steps.iter().try_for_each(|step| schema.check_flushable(&step.table)).map(|()| steps)
-        })
+    fn write(&self, store: &Store, pool: &Arc<Pool>, submission: Submission) -> Result<Written> {
+        let (held, Submission { sequence, patience, check }) = (&RefCell::default(), submission);
+        store
+            .node
+            .session(Port { store, via: Via::Pool(pool, held) })
+            .write(sequence, patience, |schema| flushable(schema, check(&OnDemand::new(pool, held.take()), schema)?))
     }
 
     fn producers(&self, store: &Store, _: &Connection) -> Result<Vec<(String, Progress)>> {
@@ -46,4 +48,24 @@ impl WritePath for ThroughLog {
     fn uses_log(&self) -> bool {
         true
     }
+}
+
+impl Store {
+    /// A write for a task, if it needs nothing but its commit. `None` says that nothing was written, and that
+    /// [`WritePath::write`] has to take over.
+    pub async fn write_at_once(
+        &self,
+        sequence: Option<&Sequence>,
+        check: impl FnOnce(&Schema) -> Result<Vec<Changes>>,
+        executor: &impl Executor,
+    ) -> Option<Result<Written>> {
+        if !self.path.uses_log() {
+            return None;
+        }
+        self.node.write_at_once(self.stamp(), sequence, |schema| flushable(schema, check(schema)?), executor).await
+    }
+}
+
+fn flushable(schema: &Schema, steps: Vec<Changes>) -> Result<Vec<Changes>> {
+    steps.iter().try_for_each(|step| schema.check_flushable(&step.table)).map(|()| steps)
 }

@@ -1,0 +1,219 @@
+"""An open lake."""
+
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self, TypedDict, Unpack
+
+import duckdb
+
+from lakefront import _direct
+from lakefront._errors import Invalid, Unavailable
+from lakefront._extension import load
+from lakefront._rows import Rows, to_json
+from lakefront._tables import from_pandas, is_from, is_table, readable
+
+# docs/python.md gives the reason for each.
+_LASTING = {
+    "allow_unsigned_extensions": True,
+    "disable_database_invalidation": True,
+    "enable_external_file_cache": False,
+}
+# DuckDB does not know these until it runs.
+_SET_LATE = ("timezone", "calendar")
+
+
+class WriteOptions(TypedDict, total=False):
+    """The options of a write, which are those of SQL."""
+
+    producer: str | None
+    """With `sequence`, makes a write safe to repeat."""
+    sequence: int | None
+    """One at or below the producer's last is not applied, and gives `duplicate`."""
+    first_sequence: int | None
+    """For rows that cover a range of sequences."""
+    ignore_unknown: bool | None
+    """Skips fields that are no column."""
+    set_nulls: bool | None
+    """Has no effect on dicts and JSON. With False, `update` refuses a table that holds a NULL."""
+    op_column: str | None
+    """For `apply` and `write`: the field to read instead of `op`."""
+
+
+class Written(NamedTuple):
+    """A write that is durable."""
+
+    lsn: int | None
+    """Its place in the log. None if it had no rows, or went straight to the lake."""
+    row_count: int
+    """The rows that were sent, whether or not they matched any."""
+    duplicate: bool
+    """Whether its producer had sent it before, so that nothing was written now."""
+
+
+class Flushed(NamedTuple):
+    """How far the lake has come."""
+
+    flushed_lsn: int | None
+    row_count: int
+    snapshot_id: int | None
+
+
+class Serving(NamedTuple):
+    """Where writes are taken over HTTP, and the token that they need."""
+
+    url: str
+    token: str
+
+
+def connect(
+    catalog: str | os.PathLike[str], *, name: str = "lake", config: Mapping[str, Any] | None = None, **options: Any
+) -> "Lake":
+    """Opens a lake, creating it if need be, in a new DuckDB database that is set up to run for long.
+
+    Args:
+        catalog: `"shop.ducklake"` for one process, `"sqlite:shop.sqlite"` for one machine, or `"postgres:dbname=shop"`.
+        name: What SQL calls the lake. Its live views are in `<name>_live`.
+        config: DuckDB's settings.
+        options: Those of `lakefront_open`, such as `data_path`. A duration is a `timedelta`, or like `"5 seconds"`.
+    """
+    settings = {**_LASTING, **{setting.lower(): value for setting, value in (config or {}).items()}}
+    late = {setting: settings.pop(setting) for setting in _SET_LATE if setting in settings}
+    is_locked = settings.pop("lock_configuration", False)
+    try:
+        db = duckdb.connect(config={setting: str(value) for setting, value in settings.items()})
+        try:
+            load(db)
+            for setting, value in late.items():
+                db.execute(f"SET GLOBAL {setting} = ?", [value])
+            lake = Lake(db, name, {"catalog": catalog, **options})
+            db.execute("SET GLOBAL lock_configuration = ?", [is_locked])
+            return lake
+        except BaseException:
+            db.close()
+            raise
+    except duckdb.Error as error:
+        raise Invalid(f"config: {error}") from error
+
+
+class Lake:
+    """What `connect` returns. Threads may share it, and leaving its `with` block closes it.
+
+    Each write commits by itself, whole or not at all. It is durable when it returns, and shows in `lake_live` at once.
+    """
+
+    db: duckdb.DuckDBPyConnection
+    """An ordinary connection, for DDL and queries. Give each thread a `db.cursor()` of its own."""
+    name: str
+
+    def __init__(self, db: duckdb.DuckDBPyConnection, name: str, options: Mapping[str, Any]) -> None:
+        self.db, self.name, self._is_closed = db, name, False
+        [(self._database,)] = db.execute("SELECT __lakefront_database()").fetchall()
+        self._call("open", {"name": name, **options})
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def set_key(self, table: str, columns: Sequence[str]) -> None:
+        """Declares or replaces the key, which `upsert`, `update` and `delete` need."""
+        self._call("set_key", {"lake": self.name, "table": table, "columns": columns})
+
+    def insert(self, table: str, rows: Rows, **options: Unpack[WriteOptions]) -> Written:
+        """Appends to a table without a key. A column that a row leaves out takes its default."""
+        return self._write("insert", table, rows, options)
+
+    def upsert(self, table: str, rows: Rows, **options: Unpack[WriteOptions]) -> Written:
+        """Replaces or adds whole rows by key. The last one for a key wins."""
+        return self._write("upsert", table, rows, options)
+
+    def update(self, table: str, rows: Rows, **options: Unpack[WriteOptions]) -> Written:
+        """Sets the columns that each row names, in the row that has its key, if there is one."""
+        return self._write("update", table, rows, options)
+
+    def delete(self, table: str, rows: Rows, **options: Unpack[WriteOptions]) -> Written:
+        """Removes rows by key."""
+        return self._write("delete", table, rows, options)
+
+    def apply(self, table: str, rows: Rows, **options: Unpack[WriteOptions]) -> Written:
+        """Applies rows in order, each by its field `op`: the name of a write above, or `c`, `r`, `u` or `d`."""
+        return self._write("apply", table, rows, options)
+
+    def write(
+        self, steps: Mapping[str, Any] | Sequence[Mapping[str, Any]] | str | bytes, **options: Unpack[WriteOptions]
+    ) -> Written:
+        """Makes several writes as one: `{"orders": {"upsert": [...]}}`, or `[{"table": "orders", "upsert": [...]}]`."""
+        return Written(*self._call("write", {**options, "lake": self.name}, to_json(steps)))
+
+    def flush(self) -> Flushed:
+        """Returns once all earlier writes are in the lake. That also happens by itself, every few seconds."""
+        return Flushed(*self._call("flush", {"lake": self.name}))
+
+    def serve(
+        self,
+        listen: str = "127.0.0.1:8470",
+        *,
+        token: str | None = None,
+        tls_cert: str | os.PathLike[str] | None = None,
+        tls_key: str | os.PathLike[str] | None = None,
+        insecure: bool = False,
+    ) -> Serving:
+        """Starts to take writes over HTTP, and returns at once. Without a token, a random one is made.
+
+        An address that is not loopback needs the two PEM files, or `insecure` behind a proxy that has TLS.
+        """
+        options = {"listen": listen, "token": token, "tls_cert": tls_cert, "tls_key": tls_key, "insecure": insecure}
+        return Serving(*self._call("serve", {"lake": self.name, **options}))
+
+    def stop_serving(self) -> None:
+        """Finishes the requests under way, and stops listening."""
+        self._call("stop_serving", {"lake": self.name})
+
+    def close(self) -> None:
+        """Stops serving, flushes, and closes the lake and `db`. What cannot be flushed waits for the next open."""
+        if not self._is_closed:
+            self._is_closed = True
+            try:
+                _direct.call(self._request("close", {"name": self.name}))
+            finally:
+                self.db.close()
+
+    def _write(self, verb: str, table: str, rows: Rows, options: WriteOptions) -> Written:
+        self._check_open()
+        if options or not isinstance(table, str):
+            request = self._request(verb, {**options, "lake": self.name, "table": table})
+        else:
+            request = _plain_write(self._database, self.name, verb, table)
+        if not is_table(rows):
+            return Written(*_direct.call(request, to_json(rows))[0])
+        try:
+            if not is_from("pandas", rows):
+                return Written(*_direct.call(request, readable(rows))[0])
+            with self.db.cursor() as cursor:
+                return Written(*_direct.call(request, readable(from_pandas(cursor, rows)))[0])
+        except duckdb.Error as error:
+            raise Invalid(f"the table cannot be read: {error}") from error
+
+    def _call(self, function: str, arguments: Mapping[str, Any], rows: bytes = b"") -> list[Any]:
+        self._check_open()
+        [row] = _direct.call(self._request(function, arguments), rows)
+        return row
+
+    def _request(self, function: str, arguments: Mapping[str, Any]) -> bytes:
+        return _request(self._database, function, arguments)
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise Unavailable(f"lake '{self.name}' is closed: connect again")
+
+
+def _request(database: int, function: str, arguments: Mapping[str, Any]) -> bytes:
+    return to_json({"database": database, "function": function, "arguments": arguments})
+
+
+@functools.lru_cache(maxsize=1024)
+def _plain_write(database: int, lake: str, verb: str, table: str) -> bytes:
+    """The request for a write without options."""
+    return _request(database, verb, {"lake": lake, "table": table})

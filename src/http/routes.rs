@@ -1,0 +1,108 @@
+//! What each request does.
+
+use super::reply::{self, Refusal, Response};
+use super::{Shared, body};
+use crate::error::{Result, bail, error, guard};
+use crate::store::Written;
+use crate::write::{Bounds, Options, Target, Verb, Write};
+use hyper::body::Incoming;
+use hyper::header::AUTHORIZATION;
+use hyper::{Method, Request, StatusCode};
+use lakefront_core::log::Executor;
+use percent_encoding::percent_decode_str;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+const BOUNDS: Bounds = Bounds { steps: 10_000, cells: 16_000_000 };
+
+pub fn has_token(shared: &Shared, request: &Request<Incoming>) -> bool {
+    request.headers().get(AUTHORIZATION).is_some_and(|header| shared.token.is_in(header.as_bytes()))
+}
+
+pub async fn answer(shared: &Arc<Shared>, request: Request<Incoming>, has_token: bool) -> Response {
+    let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
+    match request.uri().path() {
+        "/healthz" if is_read => reply::health(shared.health.is_good(&shared.lake).await),
+        _ if !has_token => reply::unauthorized(),
+        "/metrics" if is_read => {
+            let metrics = shared.on_thread(|shared| Ok(shared.lake.metrics())).await;
+            metrics
+                .map_or_else(|cause| reply::error(&cause), |all| reply::metrics(&shared.lake.store.lake().name, &all))
+        }
+        "/healthz" | "/metrics" => reply::wrong_method("GET"),
+        path => match target(path) {
+            Ok(_) if request.method() != Method::POST => reply::wrong_method("POST"),
+            Ok(target) => {
+                let started = Instant::now();
+                let outcome = write(shared, target, request).await;
+                shared.lake.counters.count_write(outcome.as_ref().map_err(|refusal| &refusal.cause), started);
+                outcome.map_or_else(|refusal| refusal.response(), |written| reply::written(&written))
+            }
+            Err(refusal) => refusal.response(),
+        },
+    }
+}
+
+fn target(path: &str) -> Result<Target, Refusal> {
+    let parts = path.strip_prefix("/v1/tables/").and_then(|rest| rest.rsplit_once('/'));
+    match parts.and_then(|(table, verb)| Some((table, Verb::parse(verb)?))) {
+        Some((table, verb)) => Ok(Target::Table(decode(table)?, verb)),
+        None if path == "/v1/write" => Ok(Target::Several),
+        None => Err(Refusal::new(
+            StatusCode::NOT_FOUND,
+            format!(
+                "there is no route {path:.200}: POST to /v1/write, or to /v1/tables/{{table}}/{{verb}} with one of {}",
+                Verb::NAMES
+            ),
+        )),
+    }
+}
+
+fn decode(part: &str) -> Result<String> {
+    let text = percent_decode_str(part).decode_utf8();
+    text.map(String::from).map_err(|_| error!(Invalid, "'{part:.200}' in the URL is not UTF-8"))
+}
+
+fn options(target: &Target, request: &Request<Incoming>) -> Result<Options> {
+    // To ignore it would promise a client that it may repeat its request.
+    if request.headers().contains_key("idempotency-key") {
+        bail!(Invalid, "Idempotency-Key is not supported: number your writes with the options producer and sequence");
+    }
+    let mut options = Options::default();
+    for pair in request.uri().query().unwrap_or_default().replace('+', " ").split('&').filter(|pair| !pair.is_empty()) {
+        let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+        options.set(target, &decode(name)?, &decode(value)?)?;
+    }
+    Ok(options)
+}
+
+/// A small write that needs only its commit stays in its task. Any other gets a thread.
+async fn write(shared: &Arc<Shared>, target: Target, request: Request<Incoming>) -> Result<Written, Refusal> {
+    let options = options(&target, &request)?;
+    let received = body::receive(shared, request).await?;
+    let is_light = received.is_light();
+    let make = move |shared: &Shared| {
+        let (body, room) = received.decode()?;
+        Ok((shared.lake.named(Write::of_body(target, (body, BOUNDS), options, shared.time_zone.clone()))?, room))
+    };
+    let (write, room) = if is_light { guard(|| make(shared)) } else { shared.on_thread(make).await }?;
+    if is_light && let Some(outcome) = shared.lake.write_at_once(&write, &Threads(shared)).await {
+        return Ok(outcome?);
+    }
+    // A client that is refused can wait as well as the server can, and holds none of its memory meanwhile.
+    Ok(shared.on_thread(move |shared| (shared.lake.write_within(&write, Duration::ZERO), drop(room)).0).await?)
+}
+
+struct Threads<'a>(&'a Arc<Shared>);
+
+impl Executor for Threads<'_> {
+    /// Lends a task its thread. Another takes over the thread's other tasks.
+    async fn block(&self, work: impl FnOnce() + Send) {
+        tokio::task::block_in_place(work);
+    }
+
+    fn delegate(&self) {
+        let lake = self.0.lake.clone();
+        tokio::task::spawn_blocking(move || lake.store.log().lead_for_others());
+    }
+}

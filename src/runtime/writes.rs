@@ -1,0 +1,63 @@
+//! A write to an open lake, from any door, with what comes before and after it.
+
+use super::OpenLake;
+use super::open_lake::has_named_a_table;
+use crate::error::{Context, Result};
+use crate::store::Written;
+use crate::time::WAIT_LIMIT;
+use crate::write::{self, Write};
+use lakefront_core::log::Executor;
+use std::time::{Duration, Instant};
+
+impl OpenLake {
+    /// Returns once it is durable. An error of `make` is a refusal like any other.
+    pub fn write(&self, make: impl FnOnce() -> Result<Write>) -> Result<Written> {
+        let started = Instant::now();
+        let outcome = self.named(make()).and_then(|write| self.write_within(&write, WAIT_LIMIT));
+        self.counters.count_write(outcome.as_ref(), started);
+        outcome
+    }
+
+    /// `patience` is how long it waits for room in the backlog. The caller counts the outcome.
+    pub fn write_within(&self, write: &Write, patience: Duration) -> Result<Written> {
+        self.named(self.check_can_flush().context(|| "nothing was written"))?;
+        let written = self.named(write::write(&self.store, &self.pool, write, patience)).inspect_err(|cause| {
+            if has_named_a_table(cause) {
+                let _ = self.pool.get().and_then(|connection| self.sync_views(&connection));
+            }
+        })?;
+        self.wake_flusher_if_due();
+        self.show(&written);
+        Ok(written)
+    }
+
+    /// For a task, which takes no connection and blocks no thread unless it leads the commit. `None` says that nothing was
+    /// written, and that [`OpenLake::write_within`] has to take over.
+    pub async fn write_at_once(&self, write: &Write, executor: &impl Executor) -> Option<Result<Written>> {
+        self.could_flush_lately().then_some(())?;
+        let outcome = self.named(write::write_at_once(&self.store, write, executor).await?);
+        if let Ok(written) = &outcome {
+            self.wake_flusher_if_due();
+            if !self.live.views.are_current(&written.schema) {
+                executor.block(|| self.show(written)).await;
+            }
+        }
+        Some(outcome)
+    }
+
+    /// Fails if a sound write would be refused now.
+    pub fn check_takes_writes(&self) -> Result<()> {
+        self.store.check_writable()?;
+        self.check_can_flush()?;
+        self.store.log().control()?;
+        self.store.node().wait_for_room(Duration::ZERO)
+    }
+
+    /// Makes sure that the write's tables have their live views.
+    fn show(&self, written: &Written) {
+        if !self.live.views.are_current(&written.schema) {
+            // The write is durable, and must not be reported as failed.
+            let _ = self.pool.get().and_then(|connection| self.live.views.sync(&connection, &written.schema));
+        }
+    }
+}
