@@ -41,7 +41,7 @@ pub use namespaces::Namespace;
 pub use quirks::doubts::Doubts;
 pub use quirks::host_settings::load_sqlite;
 pub use quirks::inlined_order::keeping_rows;
-pub use quirks::merges::merge_mixes_folders;
+pub use quirks::merges::{merge_mixes_folders, merge_renumbers};
 pub use quirks::new_files::LakeFiles;
 pub use quirks::retries::unrivalled;
 pub use schema::Schema;

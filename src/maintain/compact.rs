@@ -4,7 +4,7 @@ use super::plan::{BATCH_BYTES, CROWD, Effort, MANY_DELETED, Policy, SMALL_BYTES,
 use super::{Done, Run, first_line};
 use crate::data::Table;
 use crate::ducklake::compaction::{self, Merge};
-use crate::ducklake::{DataFile, Lake, merge_mixes_folders};
+use crate::ducklake::{DataFile, Lake, merge_mixes_folders, merge_renumbers};
 use crate::error::{Error, Kind, Result};
 use crate::ids::TableId;
 use crate::store::{Commit, Position};
@@ -191,8 +191,13 @@ impl<'a> Compaction<'a> {
             if !self.merge_fails.get()
                 && !merge_mixes_folders(survey.position.schema.folder(&survey.table), &taken)
                 && !store.lake().sorts_old_layouts(connection, self.table_id, &taken)?
-                && !store.lake().merge_renumbers(connection, store.attachment(), &survey.table, &taken)?
+                && !merge_renumbers(connection, store.attachment(), &survey.table, &taken)?
             {
+                let joints = store.lake().files_that_join_sorted_runs(connection, self.table_id, &taken)?;
+                if !joints.is_empty() {
+                    let joints = policy.batch(&[joints], 1);
+                    return self.rewrite(survey, &joints, done);
+                }
                 let partitions: std::collections::HashSet<_> = batch.iter().map(|file| &file.partition).collect();
                 let total: u64 = batch.iter().map(|file| file.bytes).sum();
                 let target_bytes = self.target_bytes.min(total).max(largest + 1);

@@ -102,6 +102,7 @@ def test_a_merge_of_sorted_files_keeps_the_ids_of_rows(lake):
     before = rows(db, "SELECT rowid, id FROM lake.t ORDER BY id")
     rows(db, "CALL lakefront_maintain('lake')")
     assert rows(db, "SELECT rowid, id FROM lake.t ORDER BY id") == before
+    assert rows(db, "FROM lake.t") == [(id,) for id in reversed(range(80))]
     assert rows(db, "SELECT count(DISTINCT filename) FROM lake.t") == [(1,)]
 
 

@@ -102,7 +102,7 @@ def test_a_damaged_entry_is_given_up_while_the_files_cannot_be_reached(db, lake,
         rows(db, "FROM lakefront_verify('lake')")
     damaged = write(db, 1)
     write(db, 2)
-    lake.wal(f"UPDATE {{wal}} SET entry = substr(entry, 1, 40) WHERE lsn = {damaged}")
+    lake.wal(f"UPDATE {{wal}} SET entry = substr(entry, 1, length(entry) - 9) WHERE lsn = {damaged}")
     repair = "SELECT kind, mended FROM lakefront_repair('lake') ORDER BY 1"
     assert rows(db, repair) == [("damaged_wal_entry", True), ("unchecked_files", False)]
     # The files were not seen, so the entries that could rebuild them stay.

@@ -86,7 +86,9 @@ def succeeds(call, *arguments):
 
 @pytest.mark.parametrize("outage", ["connections cut", "server restarted"])
 def test_writes_reads_and_flushes_go_on_after_an_outage(lake, postgres, outage):
-    db = lake.open(flush_interval="100 milliseconds")
+    # The cut may come while DuckLake reads its catalog.
+    db = lake.connect(disable_database_invalidation=True)
+    rows(db, lake.open_sql(flush_interval="100 milliseconds"))
     rows(db, CREATE)
     write(db, 0)
     if outage == "connections cut":

@@ -164,9 +164,9 @@ def test_a_table_as_a_step(shared, library):
 
 def test_a_relation_does_not_drop_the_offset_of_a_time(shared):
     table = new_table(shared, "t TIMETZ")
-    shared.insert(table, duckdb.sql("SELECT '07:00+00'::TIMETZ AS t"))
+    shared.insert(table, duckdb.sql("SELECT '07:00:00+00'::TIMETZ AS t"))
     with pytest.raises(lakefront.Invalid, match="column t"):
-        shared.insert(table, duckdb.sql("SELECT '12:00+05'::TIMETZ AS t"))
+        shared.insert(table, duckdb.sql("SELECT '12:00:00+05'::TIMETZ AS t"))
     assert rows(shared.db, f"SELECT t::VARCHAR FROM lake_live.{table}") == [("07:00:00+00",)]
 
 
@@ -200,7 +200,7 @@ def holding_itself():
         ({"id": 1}, {"producer": "p", "sequence": 1.5}, "option sequence"),
         (pyarrow.chunked_array([[1]]), {}, "Arrow"),
         (pyarrow.RecordBatchReader.from_batches(pyarrow.schema({"id": "int64"}), failing_stream()), {}, "source broke"),
-        (pandas.DataFrame({"id": [1j]}), {}, "data frame"),
+        (pandas.DataFrame({"id": [1j]}), {}, "table cannot be read"),
         (b" " * (65 << 20), {}, "64 MiB"),
     ],
     ids=lambda given: given if isinstance(given, str) else "",

@@ -179,7 +179,7 @@ def test_a_damaged_pending_entry_stops_the_flush_until_it_is_given_up(lake):
     db = open_lake(lake)
     rows(db, "CREATE TABLE lake.t (id INTEGER)")
     lsns = [value(db, "CALL lakefront_insert('lake', 't', ?)", {"id": n}) for n in range(3)]
-    lake.wal(f"UPDATE {{wal}} SET entry = substr(entry, 1, 40) WHERE lsn = {lsns[1]}")
+    lake.wal(f"UPDATE {{wal}} SET entry = substr(entry, 1, length(entry) - 9) WHERE lsn = {lsns[1]}")
     for statement in ("FROM lake_live.t", "CALL lakefront_flush('lake')"):
         with pytest.raises(duckdb.Error, match=f"WAL entry {lsns[1]} is damaged"):
             rows(db, statement)

@@ -70,35 +70,28 @@ impl Lake {
         self.catalog_value(connection, &query)
     }
 
-    /// Whether a merge could give rows new ids. It numbers them afresh if the catalog shows its files as one run of ids,
-    /// although it has sorted the rows, or they are in a file that an `UPDATE` wrote and have ids of their own.
-    pub fn merge_renumbers(
+    /// A merge that sorts one run of ids numbers its rows afresh. Once these files are rewritten, no run is left.
+    pub fn files_that_join_sorted_runs<'a>(
         &self,
         connection: &Connection,
-        attachment: &str,
-        table: &Table,
-        files: &[&DataFile],
-    ) -> Result<bool> {
-        let spans =
-            files.iter().filter_map(|file| file.first_row_id.map(|first| (file, first, first + file.rows as i64)));
-        let (starts, ends): (HashSet<_>, HashSet<_>) = spans.clone().map(|(_, start, end)| (start, end)).unzip();
-        let in_runs: Vec<_> = spans.filter(|(_, start, end)| ends.contains(start) || starts.contains(end)).collect();
-        if in_runs.is_empty() {
-            return Ok(false);
+        table_id: TableId,
+        files: &[&'a DataFile],
+    ) -> Result<Vec<&'a DataFile>> {
+        if !self.catalog_value::<bool>(connection, &format!("SELECT {} AS is_sorted", is_sorted(table_id)))? {
+            return Ok(Vec::new());
         }
-        if self.catalog_value(connection, &format!("SELECT {} AS is_sorted", is_sorted(table.id)))? {
-            return Ok(true);
+        let mut files = files.to_vec();
+        files.sort_by_key(|file| (&file.partition, file.first_row_id));
+        // From the end, since the new file's ids follow those of the last.
+        let (mut joints, mut rest) = (Vec::new(), &files[..]);
+        while let [.., before, last] = rest {
+            let follows =
+                before.first_row_id.is_some_and(|first| Some(first + before.rows as i64) == last.first_row_id);
+            let is_joint = follows && before.partition == last.partition;
+            joints.extend(is_joint.then_some(*last));
+            rest = &rest[..rest.len() - 1 - usize::from(is_joint)];
         }
-        let starts =
-            sql::list(in_runs.iter().map(|(file, start, _)| format!("({}, {start})", sql::literal(&file.path))));
-        connection.value(&format!(
-            "SELECT EXISTS (
-                 FROM (SELECT filename, rowid - file_row_number AS start FROM {} WHERE {}) AS found
-                 JOIN (VALUES {starts}) AS named(filename, start) USING (filename) WHERE found.start <> named.start
-             )",
-            renamed(attachment, table),
-            in_files(in_runs.iter().map(|(file, ..)| file.path.as_str()))
-        ))
+        Ok(joints)
     }
 
     /// Fails with a conflict if a snapshot after `planned_at` has given the table a file.
@@ -123,6 +116,31 @@ pub fn merge_mixes_folders(table_folder: &str, files: &[&DataFile]) -> bool {
         let first = folders.insert((&file.partition, file.layout), folder);
         first.is_some_and(|first| first != folder || !folder.starts_with(table_folder))
     })
+}
+
+/// Whether a merge could give rows new ids. It numbers them afresh if the catalog shows its files as one run of ids,
+/// although the rows in a file that an `UPDATE` wrote have ids of their own.
+pub fn merge_renumbers(connection: &Connection, attachment: &str, table: &Table, files: &[&DataFile]) -> Result<bool> {
+    let spans = files.iter().filter_map(|file| file.first_row_id.map(|first| (file, first, first + file.rows as i64)));
+    let (starts, ends): (HashSet<_>, HashSet<_>) =
+        spans.clone().map(|(file, start, end)| ((&file.partition, start), (&file.partition, end))).unzip();
+    let in_runs: Vec<_> = spans
+        .filter(|(file, start, end)| {
+            ends.contains(&(&file.partition, *start)) || starts.contains(&(&file.partition, *end))
+        })
+        .collect();
+    if in_runs.is_empty() {
+        return Ok(false);
+    }
+    let starts = sql::list(in_runs.iter().map(|(file, start, _)| format!("({}, {start})", sql::literal(&file.path))));
+    connection.value(&format!(
+        "SELECT EXISTS (
+             FROM (SELECT filename, rowid - file_row_number AS start FROM {} WHERE {}) AS found
+             JOIN (VALUES {starts}) AS named(filename, start) USING (filename) WHERE found.start <> named.start
+         )",
+        renamed(attachment, table),
+        in_files(in_runs.iter().map(|(file, ..)| file.path.as_str()))
+    ))
 }
 
 /// SQL on the catalog.
