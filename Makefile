@@ -58,7 +58,7 @@ shell: release runtime
 
 test: release debug wheel tools servers clients
 	$(BIN)/python -m harness.with_postgres cargo test --release --locked --workspace $(UNOPTIMISED)
-	$(BIN)/python -m pytest -n 4 $(ARGS)
+	$(BIN)/python -m pytest -n 4 --dist worksteal $(ARGS)
 
 # pip builds everything anew, from what is committed.
 test_git_install: release tools
@@ -72,6 +72,7 @@ explore: release tools servers
 
 torture: release debug tools servers
 	$(BIN)/python -m torture $(ARGS)
+	SHELLS=70 $(BIN)/python -m pytest --quiet test/system/test_host.py -k shells_exit
 
 soak: release tools servers
 	$(BIN)/python -m torture.soak $(ARGS)

@@ -35,6 +35,8 @@ class Lake:
         self.catalog = f"sqlite:{self.catalog_file}" if kind == "sqlite" else str(self.catalog_file)
         self.options: dict[str, object] = {}
         """Given to every `lakefront_open`."""
+        self.settings: dict[str, object] = {}
+        """DuckDB's, for every database and child."""
         self._cleanup = contextlib.ExitStack()
         self._sqlite_client: Child | None = None
         if kind == "postgres":
@@ -71,7 +73,7 @@ class Lake:
 
     def connect(self, database: str | Path = ":memory:", **options: Any) -> Connection:
         """A new database with lakefront loaded and nothing open."""
-        return self._cleanup.enter_context(connect(database, **options))
+        return self._cleanup.enter_context(connect(database, **{**self.settings, **options}))
 
     def open(self, name: str = "lake", **options: object) -> Connection:
         """A new database with the lake open."""
@@ -88,7 +90,7 @@ class Lake:
 
     def child(self, **options: Any) -> Child:
         """Another process with nothing open."""
-        child = Child(**options)
+        child = Child(**{**self.settings, **options})
         self._cleanup.callback(child.kill)
         return child
 

@@ -18,6 +18,9 @@ def pytest_configure():
     for name in [name for name in os.environ if name.startswith(("PG", "AWS_"))]:
         del os.environ[name]
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    # Each child would start numpy's threads, which spin, and compile the tests anew.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     if sys.platform == "linux":
         # DuckDB's caller spins while another thread has its task. On busy cores that doubles the cost of a test. Under
         # this policy, which children inherit, a thread that wakes up does not push the caller aside to take the task.
@@ -32,10 +35,14 @@ def pytest_collect_file(file_path, parent):
     return None
 
 
+def catalogs_of(test):
+    marker = test.get_closest_marker("catalogs")
+    return marker.args if marker else CATALOGS
+
+
 def pytest_generate_tests(metafunc):
     if "catalog_type" in metafunc.fixturenames:
-        marker = metafunc.definition.get_closest_marker("catalogs")
-        metafunc.parametrize("catalog_type", marker.args if marker else CATALOGS)
+        metafunc.parametrize("catalog_type", catalogs_of(metafunc.definition))
 
 
 @pytest.fixture(scope="session")
@@ -62,6 +69,10 @@ def lake(catalog_type, tmp_path, request):
     """A place for a new lake, on each kind of catalog or on those of the `catalogs` mark."""
     server = request.getfixturevalue("postgres") if catalog_type == "postgres" else None
     with Lake(catalog_type, tmp_path / "lake", server) as place:
+        # DuckDB's threads cost a fifth more. A test has them on one catalog: SQLite, whose scans are most at risk.
+        kinds = catalogs_of(request.node)
+        if catalog_type != ("sqlite" if "sqlite" in kinds else kinds[-1]):
+            place.settings["threads"] = 1
         yield place
 
 

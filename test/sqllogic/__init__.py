@@ -42,7 +42,7 @@ def run(text, lake, s3=None):
         "OPEN": f"catalog => '{lake.catalog}', data_path => '{lake.data_path}'",
         "ATTACH": lake.attach_sql(),
     }
-    with Runner(variables, s3) as runner:
+    with Runner(variables, s3, lake.settings) as runner:
         runner.run(parse(text))
     if not runner.checked:
         raise Failure(1, "the file tests nothing")

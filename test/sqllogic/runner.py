@@ -17,13 +17,13 @@ COUNTING = {duckdb.StatementType.INSERT, duckdb.StatementType.UPDATE, duckdb.Sta
 
 
 class Runner(contextlib.AbstractContextManager):
-    def __init__(self, variables, s3):
-        self.variables = variables
+    def __init__(self, variables, s3, settings):
+        self.variables, self.settings = variables, settings
         if s3:
             variables.update(S3=literal(s3.option()), S3_BUCKET=s3.bucket(), S3_SECRET=s3.secret_sql())
         self.required = []
         self.checked = 0
-        self.connections = {"": connect(lakefront=False)}
+        self.connections = {"": connect(lakefront=False, **self.settings)}
 
     def __exit__(self, *_):
         # Closing a cursor rolls its transaction back. The lakes are closed before their files and databases go.
@@ -64,7 +64,7 @@ class Runner(contextlib.AbstractContextManager):
 
     def restart(self, _):
         self.__exit__()
-        self.connections = {"": connect(lakefront=False)}
+        self.connections = {"": connect(lakefront=False, **self.settings)}
         for extension in self.required:
             self.connection("").load_extension(extension)
 

@@ -126,7 +126,9 @@ def test_an_exit_does_not_wait_for_a_stuck_flush(lake):
 
 
 @pytest.mark.timeout(900)
-def test_200_shells_exit_while_the_worker_is_busy(tmp_path, postgres):
+def test_shells_exit_while_the_worker_is_busy(tmp_path, postgres):
+    """`make torture` runs more of them."""
+
     def run_shells(kind, times):
         with Lake(kind, tmp_path / kind, postgres) as lake:
             for shell in range(times):
@@ -137,7 +139,7 @@ def test_200_shells_exit_while_the_worker_is_busy(tmp_path, postgres):
                 assert (done.returncode, done.stderr) == (0, ""), f"shell {shell} on {kind}, after:\n{done.stdout}"
             return rows(lake.spawn(), "SELECT count(*), count(DISTINCT t) FROM lake_live.t")
 
-    shares = {"duckdb": 80, "sqlite": 60, "postgres": 60}
+    shares = dict.fromkeys(["duckdb", "sqlite", "postgres"], int(os.environ.get("SHELLS", "20")))
     with ThreadPoolExecutor() as pool:
         counts = list(pool.map(run_shells, shares, shares.values()))
     assert counts == [[(5 * times, 5 * times)] for times in shares.values()]
