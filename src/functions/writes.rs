@@ -132,7 +132,8 @@ fn write_steps(database: &Database, call: &Call, steps: impl FnOnce() -> Result<
         set_nulls: call.get("set_nulls")?,
         op_column: call.get("op_column")?,
     };
-    let written = named_lake(database, call)?.write(|| Write::new(steps()?, options, call.time_zone.clone()))?;
+    let written =
+        named_lake(database, call)?.write_after_statement(|| Write::new(steps()?, options, call.time_zone.clone()))?;
     Ok(Output::row(row![written.lsn, written.row_count, written.duplicate]))
 }
 
@@ -142,7 +143,7 @@ fn write_scalar(database: &Database, call: &ScalarCall, op: Op) -> Result<Value>
     let (producer, sequence) = (call.get("producer")?, call.get("sequence")?);
     let options = Options { producer, sequence, set_nulls: Some(true), ..Options::default() };
     let steps = || Ok::<_, Error>(vec![Step::new(table, Verb::All(op), call.column("rows")?)]);
-    Ok(lake.write(|| Write::new(steps()?, options, call.time_zone.map(String::from)))?.lsn.into())
+    Ok(lake.write_after_statement(|| Write::new(steps()?, options, call.time_zone.map(String::from)))?.lsn.into())
 }
 
 fn set_key(database: &Database, call: &Call) -> Result<Output> {

@@ -21,16 +21,20 @@ pub struct Sandbox {
 }
 
 impl OpenLake {
-    /// For a server's writes, which come in no order with a `SET`. The look at the settings would take a fifth of their time.
-    pub(super) fn could_flush_lately(&self) -> bool {
+    /// A look at the settings would take a fifth of a small write's time. A write that slips through waits in the log.
+    pub(super) fn check_could_flush_lately(&self) -> Result<()> {
         let passed_at = *self.sandbox.passed_at.lock();
         if passed_at.is_some_and(|then| then.elapsed() < LATELY) {
-            return true;
+            return Ok(());
         }
-        self.check_can_flush().inspect(|()| *self.sandbox.passed_at.lock() = Some(Instant::now())).is_ok()
+        self.check_can_flush().inspect(|()| *self.sandbox.passed_at.lock() = Some(Instant::now()))
     }
 
-    /// It is quick enough for every write.
+    /// Makes the next write look at them.
+    pub(super) fn forget_settings(&self) {
+        *self.sandbox.passed_at.lock() = None;
+    }
+
     pub(super) fn check_can_flush(&self) -> Result<()> {
         self.pool.check_settings()?;
         if !self.stands_for_lease() {

@@ -10,6 +10,12 @@ use lakefront_core::log::Executor;
 use std::time::{Duration, Instant};
 
 impl OpenLake {
+    /// For SQL, where the last statement may have been a `SET`. Otherwise as [`OpenLake::write`].
+    pub fn write_after_statement(&self, make: impl FnOnce() -> Result<Write>) -> Result<Written> {
+        self.forget_settings();
+        self.write(make)
+    }
+
     /// Returns once it is durable. An error of `make` is a refusal like any other.
     pub fn write(&self, make: impl FnOnce() -> Result<Write>) -> Result<Written> {
         let started = Instant::now();
@@ -20,7 +26,7 @@ impl OpenLake {
 
     /// `patience` is how long it waits for room in the backlog. The caller counts the outcome.
     pub fn write_within(&self, write: &Write, patience: Duration) -> Result<Written> {
-        self.named(self.check_can_flush().context(|| "nothing was written"))?;
+        self.named(self.check_could_flush_lately().context(|| "nothing was written"))?;
         let written = self.named(write::write(&self.store, &self.pool, write, patience)).inspect_err(|cause| {
             if has_named_a_table(cause) {
                 let _ = self.pool.get().and_then(|connection| self.sync_views(&connection));
@@ -34,7 +40,7 @@ impl OpenLake {
     /// For a task, which takes no connection and blocks no thread unless it leads the commit. `None` says that nothing was
     /// written, and that [`OpenLake::write_within`] has to take over.
     pub async fn write_at_once(&self, write: &Write, executor: &impl Executor) -> Option<Result<Written>> {
-        self.could_flush_lately().then_some(())?;
+        self.check_could_flush_lately().ok()?;
         let outcome = self.named(write::write_at_once(&self.store, write, executor).await?);
         if let Ok(written) = &outcome {
             self.wake_flusher_if_due();
