@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 import sysconfig
 from collections.abc import Mapping
 from pathlib import Path
@@ -51,6 +52,13 @@ def extension_directory(names: tuple[str, ...] = STOCK_EXTENSIONS) -> Path:
             with duckdb.connect(config={"extension_directory": str(directory)}) as db:
                 db.install_extension(str(PACKAGES / f"duckdb_extension_{name}" / "extensions" / engine / file))
     return directory
+
+
+def spare_busy_cores() -> None:
+    if sys.platform == "linux":
+        # DuckDB's caller spins while another thread has its task. On busy cores that doubles the cost of a test. Under
+        # this policy, which children inherit, a thread that wakes up does not push the caller aside to take the task.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _offline_settings() -> dict[str, object]:

@@ -1,13 +1,12 @@
 """Fixtures for every test, and the collector of sqllogictest files. docs/contributing.md describes both."""
 
 import os
-import sys
 
 import pytest
 import sqllogic
 
 from harness import CATALOGS, Lake
-from harness.engine import extension_directory
+from harness.engine import extension_directory, spare_busy_cores
 from harness.postgres import Postgres
 from harness.repo import Repo
 from harness.s3 import S3
@@ -21,10 +20,7 @@ def pytest_configure():
     # Each child would start numpy's threads, which spin, and compile the tests anew.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    if sys.platform == "linux":
-        # DuckDB's caller spins while another thread has its task. On busy cores that doubles the cost of a test. Under
-        # this policy, which children inherit, a thread that wakes up does not push the caller aside to take the task.
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    spare_busy_cores()
     # Before the workers start, which would race to install them.
     extension_directory()
 

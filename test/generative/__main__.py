@@ -16,7 +16,7 @@ from generative.runner import Runner
 from generative.script import draw_setup
 from generative.shrink import shrink
 from harness import CATALOGS
-from harness.engine import extension_directory
+from harness.engine import extension_directory, spare_busy_cores
 from harness.postgres import Postgres
 
 
@@ -61,6 +61,7 @@ def main():
 
     # So that the Postgres server is stopped.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
+    spare_busy_cores()
     extension_directory()
     needs_server = any(draw_setup(seed).catalog == "postgres" for seed in seeds)
     server = Postgres(fsync=False) if needs_server else contextlib.nullcontext()

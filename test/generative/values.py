@@ -161,11 +161,13 @@ class Type:
             count = chance.randrange(4)
             keys = range(count) if self.name == "LIST" else chance.sample(SCALARS[first.name].plain, count)
             items = {key: (last, inner(last)) for key in keys}
+        if is_json_list := self.name == "LIST" and last.name == "JSON":
+            # DuckDB reads the text of this one type as JSON, in which no element can be SQL's NULL.
+            items = {key: (last, value or "{}") for key, (_, value) in items.items()}
         form = {"STRUCT": "{}: {}", "MAP": "{}={}", "LIST": "{1}"}[self.name]
         texts = ", ".join(form.format(name, inner_text(value)) for name, (_, value) in items.items())
-        if self.name == "LIST" and last.name == "JSON":
-            # DuckDB reads the text of this one type as JSON.
-            texts = ",".join(value or "null" for _, value in items.values())
+        if is_json_list:
+            texts = ",".join(value for _, value in items.values())
         drawn = Nested(f"[{texts}]" if self.name == "LIST" else f"{{{texts}}}")
         members = {name: part.for_json(value) for name, (part, value) in items.items()}
         drawn.for_json = list(members.values()) if self.name == "LIST" else members
