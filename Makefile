@@ -62,7 +62,7 @@ test: release debug wheel tools servers clients
 
 # pip builds everything anew, from what is committed.
 test_git_install: release tools
-	LAKEFRONT_PACKAGE='git+file://$(CURDIR)' $(BIN)/python -m pytest --timeout 0 test/system/test_wheel.py
+	LAKEFRONT_PACKAGE='git+file://localhost$(CURDIR)' $(BIN)/python -m pytest --timeout 0 test/system/test_wheel.py
 
 simulate:
 	cargo run --release --locked --quiet --package lakefront-sim -- $(ARGS)
