@@ -175,8 +175,15 @@ impl<L: Lake> Session<'_, L> {
         let settled_at = self.node.clock.now() - micros(Stamp::SETTLES_IN);
         let stamp = self.lake.stamp().filter(|stamp| stamp.0.iter().flatten().all(|(_, time)| *time < settled_at));
         // In this order, a writer that finds a key's declaration over also finds the key.
-        let control = self.node.log().control()?;
-        let schema = self.schema()?;
+        let log = self.node.log();
+        let read = || {
+            let (history, control, schema) = (log.history(), log.control()?, self.schema()?);
+            // After a failover, another declaration can reach the epoch that the old server had.
+            Ok((history == schema.history).then_some((control, schema)))
+        };
+        let Some((control, schema)) = poll(&*self.node.clock, WAIT_LIMIT, read)? else {
+            bail!(Unavailable, "nothing was written: the connection to the WAL kept breaking for {WAIT_LIMIT:?}");
+        };
         let fence = SchemaFence { schema_version: schema.version, epoch: control.epoch };
         let terms = Arc::new(Terms { schema, fence, keying: control.keying, stamp });
         *self.node.terms.lock() = Some(terms.clone());
