@@ -1,5 +1,6 @@
 """lakefront is a good guest: it lets go of its host, and no panic or thread of its own gets out."""
 
+import contextlib
 import ctypes
 import os
 import subprocess
@@ -36,10 +37,19 @@ def test_close_and_connect_again(lake, host, times):
     assert written(lake.stock(), "lake") == list(range(times))
 
 
+def read_each(folder, read):
+    """Leaves out the threads and files that end between the listing and the read."""
+    found = []
+    for item in folder.iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            found.append(read(item))
+    return found
+
+
 def holdings(_):
     """The names of lakefront's threads, and what the process has open."""
-    threads = [(task / "comm").read_text() for task in Path("/proc/self/task").iterdir()]
-    files = [os.path.realpath(file) for file in Path("/proc/self/fd").iterdir()]
+    threads = read_each(Path("/proc/self/task"), lambda task: (task / "comm").read_text())
+    files = read_each(Path("/proc/self/fd"), os.readlink)
     return [name for name in threads if name.startswith("lakefront")], sorted(f for f in files if "/proc/" not in f)
 
 
