@@ -30,6 +30,8 @@ pub enum Symptom {
     NoFormatOption,
     /// After a fatal error, DuckDB runs no more queries in the database.
     Invalidated,
+    /// DuckDB has met `memory_limit`.
+    OutOfMemory,
     /// Another attachment has the file, or a query that still sees one.
     FileIsAttached,
     /// Open transactions keep a checkpoint from running.
@@ -72,6 +74,7 @@ impl Symptom {
             Self::UnknownOption => has(&["Unsupported option"]),
             Self::NoFormatOption => has_in_any_case(&["unsupported option ducklake_version"]),
             Self::Invalidated => has(&["has been invalidated"]),
+            Self::OutOfMemory => cause.message.starts_with("Out of Memory Error"),
             Self::FileIsAttached => has(&["Unique file handle conflict"]),
             Self::CheckpointBlocked => has(&["Cannot CHECKPOINT"]),
             Self::ReplayFailed => has(&["Failure while replaying WAL"]),

@@ -33,6 +33,8 @@ pub struct Append {
     pub fence: SchemaFence,
     pub sequence: Option<Sequence>,
     pub row_count: u64,
+    /// The bytes of memory that it takes while it is pending.
+    pub weight: u64,
     pub bytes: Vec<u8>,
 }
 

@@ -11,6 +11,17 @@ pub const MAX_ENTRY_BYTES: usize = 64 << 20;
 pub trait Step: Clone {
     fn table_id(&self) -> TableId;
     fn row_count(&self) -> u64;
+
+    /// The bytes of memory that its rows take while they are pending.
+    fn weight(&self) -> u64;
+
+    /// The bytes that it takes besides, until it is joined with other steps.
+    fn overhead(&self) -> u64;
+}
+
+/// What an entry counts for in a batch and in the backlog.
+pub(crate) fn weigh(steps: &[impl Step], stored: &[u8]) -> u64 {
+    steps.iter().map(Step::weight).sum::<u64>().max(stored.len() as u64)
 }
 
 /// Turns the steps of an entry into bytes, and back.
@@ -33,8 +44,8 @@ pub struct Entry<S> {
     pub lsn: Lsn,
     /// By the clock of the log's store.
     pub written_at: Timestamp,
-    /// In bytes, as it is stored.
-    pub size: u64,
+    /// The bytes of memory that it takes while it is pending.
+    pub weight: u64,
     pub steps: Vec<S>,
 }
 
@@ -50,6 +61,13 @@ pub struct Resolved<S> {
     pub tables: BTreeMap<TableId, Vec<S>>,
     /// The entries of which any part can no longer be applied.
     pub dead: Vec<(Entry<S>, Error)>,
+}
+
+impl<S: Step> Resolved<S> {
+    /// It can be above that of the entries, as when a column with a long default was added since.
+    pub(crate) fn weight(&self) -> u64 {
+        self.tables.values().flatten().map(Step::weight).sum()
+    }
 }
 
 impl<S> Default for Resolved<S> {

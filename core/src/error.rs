@@ -25,13 +25,15 @@ pub enum Kind {
     Internal,
 }
 
-/// A cause that an HTTP client is told by a status of its own.
+/// A cause that calls for an answer of its own, such as an HTTP status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
     NoSuchTable,
     TooLarge,
     /// Too much is waiting. The same call will work once that has drained.
     Full,
+    /// DuckDB has met its memory limit. Less work at once may fit.
+    OutOfMemory,
 }
 
 impl Kind {

@@ -65,14 +65,16 @@ impl<Schema, S: Step> Node<Schema, S> {
         let ticket = self.log().enqueue(&steps, (terms.schema.history, terms.fence), sequence.cloned()).ok()?;
         let written = Written { bytes: ticket.size, ..Written::new(terms.schema.clone(), &steps) };
         drop(steps);
-        ticket.answer(executor).await.and_then(|answer| self.settle(&terms, written, answer, sequence)).transpose()
+        let weight = ticket.weight;
+        let answer = ticket.answer(executor).await;
+        answer.and_then(|answer| self.settle(&terms, (written, weight), answer, sequence)).transpose()
     }
 
     /// `None` if the write has to be checked again.
     fn settle(
         &self,
         terms: &Arc<Terms<Schema>>,
-        written: Written<Schema>,
+        (written, weight): (Written<Schema>, u64),
         answer: Answer,
         sequence: Option<&Sequence>,
     ) -> Result<Option<Written<Schema>>> {
@@ -81,7 +83,7 @@ impl<Schema, S: Step> Node<Schema, S> {
                 self.terms.lock().take_if(|cached| Arc::ptr_eq(cached, terms));
                 return Ok(None);
             }
-            Answer::Written(lsn) => self.count_write(lsn, written.row_count, written.bytes),
+            Answer::Written(lsn) => self.count_write(lsn, written.row_count, weight),
             _ => {}
         }
         written.answered(answer, sequence).map(Some)
@@ -142,7 +144,7 @@ impl<L: Lake> Session<'_, L> {
             }
             self.wait_for_held_tables(&steps, patience)?;
             let ticket = node.log().enqueue(&steps, (terms.schema.history, terms.fence), sequence.cloned())?;
-            let written = Written { bytes: ticket.size, ..written };
+            let written = (Written { bytes: ticket.size, ..written }, ticket.weight);
             drop(steps);
             if let Some(written) = node.settle(&terms, written, ticket.wait()?, sequence)? {
                 if node.is_time_to_look() {
@@ -175,15 +177,7 @@ impl<L: Lake> Session<'_, L> {
         let settled_at = self.node.clock.now() - micros(Stamp::SETTLES_IN);
         let stamp = self.lake.stamp().filter(|stamp| stamp.0.iter().flatten().all(|(_, time)| *time < settled_at));
         // In this order, a writer that finds a key's declaration over also finds the key.
-        let log = self.node.log();
-        let read = || {
-            let (history, control, schema) = (log.history(), log.control()?, self.schema()?);
-            // After a failover, another declaration can reach the epoch that the old server had.
-            Ok((history == schema.history).then_some((control, schema)))
-        };
-        let Some((control, schema)) = poll(&*self.node.clock, WAIT_LIMIT, read)? else {
-            bail!(Unavailable, "nothing was written: the connection to the WAL kept breaking for {WAIT_LIMIT:?}");
-        };
+        let (control, schema) = self.in_one_history(|| Ok((self.node.log().control()?, self.schema()?)))?;
         let fence = SchemaFence { schema_version: schema.version, epoch: control.epoch };
         let terms = Arc::new(Terms { schema, fence, keying: control.keying, stamp });
         *self.node.terms.lock() = Some(terms.clone());

@@ -257,7 +257,7 @@ impl Task<'_> {
 
     fn flush_held_tables(&self) -> Result<()> {
         if self.may_work()? && !self.session.position()?.watermark.held.is_empty() {
-            self.session.flush(Scope::All)?;
+            self.session.flush(Scope::Retry)?;
         }
         Ok(())
     }

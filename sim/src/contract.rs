@@ -34,7 +34,8 @@ fn same<T: PartialEq + Debug>(found: T, expected: T) -> Result<()> {
 
 /// Of two rows.
 fn write(bytes: &[u8]) -> Append {
-    Append { fence: SchemaFence { schema_version: 0, epoch: 0 }, sequence: None, row_count: 2, bytes: bytes.to_vec() }
+    let fence = SchemaFence { schema_version: 0, epoch: 0 };
+    Append { fence, sequence: None, row_count: 2, weight: 10 * bytes.len() as u64, bytes: bytes.to_vec() }
 }
 
 /// As a writer does, it tries again if the store has only found its sequence to be behind.
@@ -62,10 +63,10 @@ fn reads_back(store: &dyn LogStore) -> Result<()> {
         [1, 2, 3].map(Lsn).map(Answer::Written).into(),
     )?;
     store.barrier()?;
-    let entries = store.read(Lsn(0), Lsn(3), 100)?;
+    let entries = store.read(Lsn(0), Lsn(3), 1000)?;
     same(entries.iter().map(|entry| &entry.bytes[..]).collect::<Vec<_>>(), contents.into())?;
-    same([lsns(store, 1, 2, 100)?, lsns(store, 3, 9, 100)?], [vec![2], vec![]])?;
-    same([lsns(store, 0, 3, 1)?, lsns(store, 0, 3, 3)?, lsns(store, 0, 3, 4)?], [vec![1], vec![1], vec![1, 2]])?;
+    same([lsns(store, 1, 2, 1000)?, lsns(store, 3, 9, 1000)?], [vec![2], vec![]])?;
+    same([lsns(store, 0, 3, 1)?, lsns(store, 0, 3, 30)?, lsns(store, 0, 3, 31)?], [vec![1], vec![1], vec![1, 2]])?;
     same(store.first_after(Lsn(1))?.map(|first| (first.lsn, first.written_at)), Some((Lsn(2), entries[1].written_at)))?;
     same(store.first_after(Lsn(3))?.map(|first| first.lsn), None)
 }
@@ -89,6 +90,8 @@ fn judges_producers(store: &dyn LogStore) -> Result<()> {
         let moved = Progress { sequence: other.1, lsn: Some(lsn + 1) };
         same(store.producer(&producer)?, Some(if refusal.is_some() { stored } else { moved }))?;
     }
+    let growth = store.growth(Lsn(0), Lsn(0))?;
+    same((growth.rows, growth.bytes), (2 * growth.last.0, 10 * growth.last.0))?;
     store.set_producer("a", Some(7))?;
     store.set_producer("p000", None)?;
     let first_two: Vec<_> = store.producers()?.into_iter().take(2).map(|(name, at)| (name, at.sequence)).collect();
@@ -124,13 +127,13 @@ fn guards_lsns(store: &dyn LogStore) -> Result<()> {
 fn trims(store: &dyn LogStore) -> Result<()> {
     (0..4).try_for_each(|_| add(store, b"entry").map(drop))?;
     store.delete_trimmed(Lsn(4))?;
-    same(lsns(store, 0, 4, 100)?, vec![1, 2, 3, 4])?;
+    same(lsns(store, 0, 4, 1000)?, vec![1, 2, 3, 4])?;
     change(store, ControlChange::RaiseFloor(Lsn(3)))?;
     change(store, ControlChange::RaiseFloor(Lsn(2)))?;
     store.delete_trimmed(Lsn(1))?;
-    same(lsns(store, 0, 4, 100)?, vec![2, 3, 4])?;
+    same(lsns(store, 0, 4, 1000)?, vec![2, 3, 4])?;
     store.delete_trimmed(Lsn(4))?;
-    same((lsns(store, 0, 4, 100)?, store.control()?.trimmed), (vec![4], Lsn(3)))?;
+    same((lsns(store, 0, 4, 1000)?, store.control()?.trimmed), (vec![4], Lsn(3)))?;
     let hour = Duration::from_secs(3600);
     same([store.first_younger_than(hour, Lsn(4))?, store.first_younger_than(hour, Lsn(3))?], [Some(Lsn(4)), None])?;
     same(store.first_younger_than(Duration::ZERO, Lsn(4))?, None)
@@ -148,7 +151,7 @@ fn counts(store: &dyn LogStore) -> Result<()> {
     change(store, ControlChange::NoteFlush(Lsn(0)))?;
     same(
         [growth(1, 3)?, growth(0, 3)?, growth(1, 4)?],
-        [(1, 4, 2, 5, true), (1, 4, 6, 15, true), (1, 4, 0, 0, false)],
+        [(1, 4, 2, 50, true), (1, 4, 6, 150, true), (1, 4, 0, 0, false)],
     )?;
     same((store.count(Lsn(1), Lsn(3))?, store.size_up_to(Lsn(3))?), (2, (3, 15)))?;
     let extent = |count| Extent { flushed: Lsn(1), last: Lsn(4), count };

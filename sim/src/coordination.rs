@@ -1,7 +1,7 @@
 //! Locks, holds, the WAL's one consumer, and backups, in memory.
 
 use crate::link::{Link, To};
-use crate::world::{Guardrail, World};
+use crate::world::Guardrail;
 use lakefront_core::clock::micros;
 use lakefront_core::error::{Result, bail};
 use lakefront_core::ids::SnapshotId;
@@ -87,31 +87,19 @@ impl Consumers for Link {
 }
 
 impl Backups for Link {
-    fn keep(&self, owner: &str, copy: &FileCopy) -> Result<()> {
+    fn add(&self, owner: &str, files: &[NewFile]) -> Result<()> {
         self.ask(To::Log, |world| {
-            let backup =
-                Some((owner.to_owned(), copy.clone(), world.server_time())).filter(|_| world.has(Guardrail::Backups));
-            world.server.backups.extend(backup);
+            let time = world.server_time();
+            if world.has(Guardrail::Backups) {
+                world.server.backups.extend(files.iter().map(|file| (owner.to_owned(), file.clone(), time)));
+            }
         })
     }
 
     fn all(&self) -> Result<Vec<Backup>> {
         self.ask(To::Log, |world| {
-            let backup = |(owner, copy, time): &(String, FileCopy, _)| Backup {
-                owner: owner.clone(),
-                path: copy.path.clone(),
-                size: copy.bytes.len() as u64,
-                age: world.age(*time),
-            };
-            world.server.backups.iter().map(backup).collect()
-        })
-    }
-
-    fn read(&self, backup: &Backup) -> Result<Option<FileCopy>> {
-        self.ask(To::Log, |World { server, .. }| {
-            let found =
-                server.backups.iter().find(|(owner, copy, _)| *owner == backup.owner && copy.path == backup.path);
-            found.map(|(_, copy, _)| copy.clone())
+            let backup = |(owner, file, time)| Backup { owner, file, age: world.age(time) };
+            world.server.backups.iter().cloned().map(backup).collect()
         })
     }
 

@@ -1,7 +1,7 @@
 //! What goes wrong. Some faults strike a request as it travels, and the others come out of the blue.
 
 use crate::scheduler::now;
-use crate::server::{Changes, TABLES};
+use crate::server::{Changes, ROW_WEIGHT, TABLES};
 use crate::world::World;
 use lakefront_core::ids::Lsn;
 
@@ -28,6 +28,10 @@ pub enum Fault {
     ClockJump,
     /// A table cannot be flushed for a while.
     BrokenTable,
+    /// Large batches do not fit in memory for a while.
+    LowMemory,
+    /// Plain SQL deletes from a table without a break, for a while.
+    BusyTable,
     /// Plain SQL changes the schema, or deletes rows.
     PlainSql,
     /// Every snapshot that nobody needs expires.
@@ -37,7 +41,7 @@ pub enum Fault {
 use Fault::*;
 
 impl Fault {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 16] = [
         Crash,
         Freeze,
         Disconnect,
@@ -50,6 +54,8 @@ impl Fault {
         SequenceReset,
         ClockJump,
         BrokenTable,
+        LowMemory,
+        BusyTable,
         PlainSql,
         Expiry,
     ];
@@ -108,6 +114,12 @@ impl World {
             self.broken_table = None;
         } else if self.strikes(BrokenTable, 4) {
             self.broken_table = Some(table);
+        } else if self.strikes(LowMemory, 8) {
+            self.memory = Some(self.rng.u64(4..16) * ROW_WEIGHT);
+        } else if self.busy_table.is_some() && self.one_in(4) {
+            self.busy_table = None;
+        } else if self.strikes(BusyTable, 6) {
+            self.busy_table = Some(table);
         } else if self.strikes(PlainSql, 1) {
             let (is_ddl, table) = (self.rng.bool(), Some(table).filter(|_| self.rng.bool()));
             let (reshapes, deletes_from) = (table.filter(|_| is_ddl), table.filter(|_| !is_ddl));
@@ -122,8 +134,9 @@ impl World {
         self.down_until = now() + self.some_time(1000);
     }
 
+    /// Memory stays short, and the backlog must drain all the same.
     pub fn stop_faults(&mut self) {
         self.faults.clear();
-        self.broken_table = None;
+        (self.broken_table, self.busy_table) = (None, None);
     }
 }

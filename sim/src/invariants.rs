@@ -48,13 +48,13 @@ impl World {
         self.server.producers.get(producer).is_some_and(|stored| stored.sequence >= number)
     }
 
-    /// DuckLake's own check misses some deletes. So a commit must give way to any that came after its transaction began
-    /// at `base`, and before it last looked, at `seen` or later.
-    pub fn check_no_delete_missed(&mut self, changes: &Changes, base: SnapshotId, seen: SnapshotId) {
+    /// DuckLake's own check misses some deletes, and knows nothing of keys. So a commit must give way to any delete or
+    /// DDL on its tables that came after its transaction began at `base`, and before it last looked, at `seen` or later.
+    pub fn check_no_change_missed(&mut self, changes: &Changes, base: SnapshotId, seen: SnapshotId) {
         let between = self.server.snapshots.range(base + 1..).take_while(|(id, _)| **id <= seen);
-        let mut deleted = between.filter_map(|(_, other)| other.changes.deletes_from);
-        let missed = deleted.find(|table| changes.rows.iter().any(|row| row.table == *table));
-        require!(self, missed.is_none(), "a flush of table {missed:?} is carried over a delete from it");
+        let mut changed = between.filter_map(|(_, other)| other.changes.deletes_from.or(other.changes.reshapes));
+        let missed = changed.find(|table| changes.rows.iter().any(|row| row.table == *table));
+        require!(self, missed.is_none(), "a flush of table {missed:?} is carried over a change to it");
     }
 
     /// As the store admits it.

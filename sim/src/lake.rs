@@ -4,11 +4,11 @@
 use crate::faults::Fault;
 use crate::link::{Link, To, USUAL_ODDS};
 use crate::scheduler::now;
-use crate::server::{Changes, Row, Schema, Version};
+use crate::server::{Changes, ROW_WEIGHT, Row, Schema, Version};
 use crate::world::{Guardrail, InFlight, LakeCommit};
 use lakefront_core::clock::Timestamp;
 use lakefront_core::entry::{Entry, Resolved};
-use lakefront_core::error::{Error, Result, bail, error};
+use lakefront_core::error::{Error, Reason, Result, bail, error};
 use lakefront_core::ids::{Lsn, SnapshotId, TableId};
 use lakefront_core::ports::*;
 use lakefront_core::watermark::Watermark;
@@ -66,8 +66,14 @@ impl Lake for Call<'_> {
         world.is_on_file.then(|| Stamp([Some((world.server.newest.id.0 as u64, world.server.newest.made_at)), None]))
     }
 
-    fn load_schema(&self, snapshot: Snapshot) -> Result<Schema> {
+    fn load_schema(&self, snapshot: Snapshot, _: Option<&Schema>) -> Result<Schema> {
         Ok(self.version(snapshot.id)?.schema)
+    }
+
+    fn altered_tables(&self, then: &Schema, now: Snapshot, tables: &[TableId]) -> Result<Vec<TableId>> {
+        let now = self.version(now.id)?.schema;
+        let is_watched = self.link.world.lock().has(Guardrail::AlterCheck);
+        Ok(tables.iter().copied().filter(|table| is_watched && now.shape(*table) != then.shape(*table)).collect())
     }
 
     fn check_identity(&self, _: &Schema) -> Result<()> {
@@ -90,11 +96,10 @@ impl Lake for Call<'_> {
         self.link.ask(To::Lake, |_| ())
     }
 
-    fn has_moved_rows(&self, after: SnapshotId, tables: &[TableId]) -> Result<bool> {
+    fn moved_tables(&self, after: SnapshotId, tables: &[TableId]) -> Result<Vec<TableId>> {
         self.link.ask(To::Log, |world| {
-            let mut deleted =
-                world.server.snapshots.range(after + 1..).filter_map(|(_, later)| later.changes.deletes_from);
-            deleted.any(|table| tables.contains(&table))
+            let deleted = world.server.snapshots.range(after + 1..).filter_map(|(_, later)| later.changes.deletes_from);
+            deleted.filter(|table| tables.contains(table)).collect()
         })
     }
 
@@ -129,15 +134,8 @@ impl Transaction for Open<'_> {
         })
     }
 
-    fn copy_files(&mut self) -> Result<Vec<FileCopy>> {
-        Ok(self
-            .call
-            .changes
-            .borrow()
-            .files
-            .iter()
-            .map(|path| FileCopy { path: path.clone(), bytes: vec![0] })
-            .collect())
+    fn new_files(&mut self) -> Result<Vec<NewFile>> {
+        Ok(self.call.changes.borrow().files.iter().map(|path| NewFile { path: path.clone(), size: 1 }).collect())
     }
 
     fn commit(&mut self, rivals: Rivals) -> Result<Outcome> {
@@ -148,7 +146,7 @@ impl Transaction for Open<'_> {
             if world.processes[link.process].breaks != self.breaks {
                 return None;
             }
-            world.check_no_delete_missed(&commit.changes, self.base.id, self.seen);
+            world.check_no_change_missed(&commit.changes, self.base.id, self.seen);
             if world.strikes(Fault::LateCommit, 3 * COMMIT_ODDS) {
                 let key = (now() + world.some_time(500), world.next_number());
                 world.in_flight.insert(key, InFlight::Commit(commit));
@@ -180,12 +178,25 @@ impl DataFiles for Call<'_> {
         self.link.send(To::Files, USUAL_ODDS, |world| !world.files.contains_key(path))
     }
 
-    fn is_named(&self, path: &str, _: u64) -> Result<bool> {
-        self.link.ask(To::Lake, |world| world.server.named_files.contains(path))
+    fn is_named(&self, file: &NewFile) -> Result<bool> {
+        self.link.ask(To::Lake, |world| world.server.named_files.contains(&file.path))
     }
 
-    fn put_back(&self, copy: &FileCopy) -> Result<()> {
-        self.link.send(To::Files, USUAL_ODDS, |world| _ = world.files.insert(copy.path.clone(), true))
+    fn back_up(&self, owner: &str, files: &[NewFile]) -> Result<()> {
+        let copies = files.iter().map(|file| (owner.to_owned(), file.path.clone()));
+        self.link.send(To::Files, USUAL_ODDS, |world| world.copies.extend(copies))
+    }
+
+    fn put_back(&self, owner: &str, NewFile { path, .. }: &NewFile) -> Result<bool> {
+        self.link.send(To::Files, USUAL_ODDS, |world| {
+            let has_copy = world.copies.contains(&(owner.to_owned(), path.clone()));
+            world.files.extend(has_copy.then(|| (path.clone(), true)));
+            has_copy
+        })
+    }
+
+    fn discard_backups(&self, owner: &str) -> Result<()> {
+        self.link.send(To::Files, USUAL_ODDS, |world| world.copies.retain(|(other, _)| other != owner))
     }
 }
 
@@ -208,10 +219,17 @@ impl Tables for Call<'_> {
         Ok(rows)
     }
 
-    fn apply(&self, _: &Position<Schema>, rows: &Vec<Row>) -> Result<()> {
+    fn apply(&self, _: &Position<Schema>, rows: &Vec<Row>, room: u64) -> Result<()> {
         let file = self.link.send(To::Files, USUAL_ODDS, |world| {
             if rows.iter().any(|row| Some(row.table) == world.broken_table) {
                 bail!(Invalid, "the table cannot be written");
+            }
+            if world.memory.is_some_and(|memory| room.min(rows.len() as u64 * ROW_WEIGHT) > memory) {
+                return Err(error!(Unavailable, "out of memory").because(Reason::OutOfMemory));
+            }
+            if let Some(table) = world.busy_table.filter(|busy| rows.iter().any(|row| row.table == *busy)) {
+                let time = world.server_time();
+                world.server.add_snapshot(Changes { deletes_from: Some(table), ..Changes::default() }, time);
             }
             let file = world.next_number().to_string();
             world.files.insert(file.clone(), false);
@@ -221,6 +239,10 @@ impl Tables for Call<'_> {
         changes.rows.extend(rows);
         changes.files.push(file);
         Ok(())
+    }
+
+    fn repeated_bytes(&self, files: &[NewFile]) -> u64 {
+        files.len() as u64 * ROW_WEIGHT
     }
 
     fn dead_letters(&self, dead: &[(Entry<Row>, Error)]) -> Result<Vec<Row>> {

@@ -3,7 +3,7 @@
 use crate::faults::Fault;
 use crate::link::{Link, To};
 use crate::scheduler::now;
-use crate::server::Row;
+use crate::server::{Counts, Row};
 use crate::world::{Guardrail, InFlight, NewEntry, World};
 use lakefront_core::admission::{Answer, Append, Progress, SchemaFence, Sequence, unknown_outcome};
 use lakefront_core::clock::{Clock, micros};
@@ -63,7 +63,8 @@ impl World {
             let entry =
                 StoredEntry { lsn: self.server.sequence, written_at: self.server_time(), bytes: write.bytes.clone() };
             answers.push(Answer::Written(entry.lsn));
-            entries.push(NewEntry { entry, row_count: write.row_count, sequence: write.sequence.clone() });
+            let counts = Counts { rows: write.row_count, weight: write.weight };
+            entries.push(NewEntry { entry, counts, sequence: write.sequence.clone() });
         }
         let millis = if self.strikes(Fault::SlowAppend, APPEND_ODDS) { 2000 } else { 3 };
         let key = (now() + if self.is_on_file { Duration::ZERO } else { self.some_time(millis) }, self.next_number());
@@ -161,7 +162,7 @@ impl LogStore for Link {
     }
 
     fn size_up_to(&self, lsn: Lsn) -> Result<(u64, u64)> {
-        let add = |(count, bytes), (entry, _): &(StoredEntry, u64)| (count + 1, bytes + entry.bytes.len() as u64);
+        let add = |(count, bytes), (entry, _): &(StoredEntry, Counts)| (count + 1, bytes + entry.bytes.len() as u64);
         self.ask(To::Log, |world| world.server.entries(Lsn::default(), lsn).fold((0, 0), add))
     }
 
@@ -173,8 +174,8 @@ impl LogStore for Link {
             Growth {
                 flushed,
                 last: world.server.last_entry().max(trimmed),
-                rows: new().map(|(_, row_count)| row_count).sum(),
-                bytes: new().map(|(entry, _)| entry.bytes.len() as u64).sum(),
+                rows: new().map(|(_, counts)| counts.rows).sum(),
+                bytes: new().map(|(_, counts)| counts.weight).sum(),
                 age: new().map(|(entry, _)| world.age(entry.written_at)).max(),
             }
         })
@@ -183,18 +184,17 @@ impl LogStore for Link {
     fn read(&self, after: Lsn, until: Lsn, max_bytes: u64) -> Result<Vec<StoredEntry>> {
         self.ask(To::Log, |world| {
             let mut bytes = 0;
-            let has_room = |entry: &&StoredEntry| {
+            let has_room = |(_, counts): &&(StoredEntry, Counts)| {
                 let earlier = bytes;
-                bytes += entry.bytes.len() as u64;
+                bytes += counts.weight;
                 earlier < max_bytes
             };
             world
                 .server
                 .entries(after, until)
-                .map(|(entry, _)| entry)
                 .take(PAGE_ENTRIES)
                 .take_while(has_room)
-                .cloned()
+                .map(|(entry, _)| entry.clone())
                 .collect()
         })
     }

@@ -5,6 +5,7 @@ use crate::faults::Fault;
 use crate::invariants::require;
 use crate::link::Link;
 use crate::scheduler::{self, now, sleep};
+use crate::server::ROW_WEIGHT;
 use crate::world::{Guardrail, Shared};
 use lakefront_core::node::Limits;
 use parking_lot::Mutex;
@@ -88,8 +89,9 @@ fn conduct(shared: &Shared) {
     // Each run goes without some kinds of fault. With all of them at once, few sequences of events get far.
     let possible: Vec<_> = Fault::ALL.into_iter().filter(|fault| !world.is_on_file || !fault.needs_server()).collect();
     world.faults = possible.into_iter().filter(|fault| *fault == Fault::Delay || !world.one_in(3)).collect();
-    let max_pending_bytes = if world.one_in(4) { 2000 } else { 1 << 20 };
-    let limits = Limits { flush_interval: world.some_time(2000), flush_rows: world.rng.u64(5..200), max_pending_bytes };
+    let max_pending_bytes = ROW_WEIGHT * if world.one_in(4) { 60 } else { 30_000 };
+    let (flush_interval, flush_rows) = (world.some_time(2000), world.rng.u64(5..200));
+    let limits = Limits { flush_interval, longest_flush_interval: 2 * flush_interval, flush_rows, max_pending_bytes };
     let count = world.rng.usize(1..=3);
     world.trace(|| format!("{count} processes, on a file: {}, {limits:?}, {:?}", world.is_on_file, world.faults));
     drop(world);

@@ -4,12 +4,15 @@ use lakefront_core::admission::Progress;
 use lakefront_core::clock::Timestamp;
 use lakefront_core::entry::Step;
 use lakefront_core::ids::{Lsn, SnapshotId, TableId};
-use lakefront_core::ports::{Control, FileCopy, Hold, Snapshot, StoredEntry};
+use lakefront_core::ports::{Control, Hold, NewFile, Snapshot, StoredEntry};
 use lakefront_core::watermark::Watermark;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub const TABLES: [TableId; 3] = [TableId(0), TableId(1), TableId(2)];
+
+/// So heavy that a backlog often takes several batches.
+pub const ROW_WEIGHT: u64 = 32 << 10;
 
 /// A step of one row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +33,14 @@ impl Step for Row {
 
     fn row_count(&self) -> u64 {
         1
+    }
+
+    fn weight(&self) -> u64 {
+        ROW_WEIGHT
+    }
+
+    fn overhead(&self) -> u64 {
+        0
     }
 }
 
@@ -92,13 +103,19 @@ impl Version {
     }
 }
 
+/// What an entry's writer has said of it.
+#[derive(Clone, Copy)]
+pub struct Counts {
+    pub rows: u64,
+    pub weight: u64,
+}
+
 #[derive(Clone, Default)]
 pub struct Server {
     pub control: Control,
     /// The last LSN that was drawn.
     pub sequence: Lsn,
-    /// Each with its number of rows.
-    pub wal: BTreeMap<Lsn, Arc<(StoredEntry, u64)>>,
+    pub wal: BTreeMap<Lsn, Arc<(StoredEntry, Counts)>>,
     /// The schema versions under which entries can be decoded.
     pub layouts: BTreeSet<i64>,
     pub producers: BTreeMap<String, Progress>,
@@ -107,7 +124,7 @@ pub struct Server {
     /// The cursor of the WAL's one consumer, unless it is cut off.
     pub consumer: Option<Lsn>,
     /// Each with its owner and its time.
-    pub backups: Vec<(String, FileCopy, Timestamp)>,
+    pub backups: Vec<(String, NewFile, Timestamp)>,
     pub newest: Arc<Version>,
     /// Those that have not expired.
     pub snapshots: BTreeMap<SnapshotId, Arc<Version>>,
@@ -131,7 +148,7 @@ impl Server {
     }
 
     /// The entries above `after` and up to `until`.
-    pub fn entries(&self, after: Lsn, until: Lsn) -> impl Iterator<Item = &(StoredEntry, u64)> {
+    pub fn entries(&self, after: Lsn, until: Lsn) -> impl Iterator<Item = &(StoredEntry, Counts)> {
         self.wal.range(after + 1..).take_while(move |(lsn, _)| **lsn <= until).map(|(_, entry)| &**entry)
     }
 

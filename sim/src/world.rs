@@ -2,7 +2,7 @@
 
 use crate::faults::Fault;
 use crate::scheduler;
-use crate::server::{Changes, Row, Server};
+use crate::server::{Changes, Counts, Row, Server};
 use lakefront_core::admission::{Progress, Sequence};
 use lakefront_core::clock::{Timestamp, micros};
 use lakefront_core::ids::{ConnectionNumber, Lsn, SnapshotId, TableId};
@@ -25,10 +25,12 @@ pub enum Guardrail {
     TrimFloor,
     /// An append is refused if the schema or the epoch has moved on.
     SchemaFence,
-    /// A commit's files are copied first.
+    /// A commit's files are backed up first.
     Backups,
     /// Expiry spares the snapshots that an open commit needs.
     BaseLock,
+    /// A commit gives way if one of its tables has been altered.
+    AlterCheck,
 }
 
 #[derive(Default)]
@@ -55,7 +57,7 @@ pub enum InFlight {
 
 pub struct NewEntry {
     pub entry: StoredEntry,
-    pub row_count: u64,
+    pub counts: Counts,
     pub sequence: Option<Sequence>,
 }
 
@@ -83,9 +85,15 @@ pub struct World {
     pub locks: BTreeMap<u64, (usize, Lock, Mode)>,
     /// The data files, and whether each is synced.
     pub files: BTreeMap<String, bool>,
+    /// The backups among them, by owner and path.
+    pub copies: BTreeSet<(String, String)>,
     pub processes: Vec<Process>,
     /// No flush of this table succeeds.
     pub broken_table: Option<TableId>,
+    /// A flush fails that works on more bytes than this at a time.
+    pub memory: Option<u64>,
+    /// Plain SQL deletes from this table whenever a flush writes to it.
+    pub busy_table: Option<TableId>,
     /// The kinds that strike in this run. It is emptied when they stop.
     pub faults: Vec<Fault>,
     pub struck: BTreeMap<Fault, u64>,
@@ -120,6 +128,9 @@ impl Shared {
             files: BTreeMap::new(),
             processes: Vec::new(),
             broken_table: None,
+            memory: None,
+            busy_table: None,
+            copies: BTreeSet::new(),
             faults: Vec::new(),
             struck: BTreeMap::new(),
             settled: Lsn::default(),
@@ -199,7 +210,7 @@ impl World {
         self.processes[process].is_dead = true;
     }
 
-    fn commit_entry(&mut self, NewEntry { entry, row_count, sequence }: NewEntry) {
+    fn commit_entry(&mut self, NewEntry { entry, counts, sequence }: NewEntry) {
         let (lsn, rows) = (entry.lsn, Row::from_bytes(&entry.bytes));
         self.trace(|| format!("entry {lsn} commits: {rows:?}"));
         self.check_new_entry(lsn, &rows, sequence.as_ref());
@@ -207,7 +218,7 @@ impl World {
             .producers
             .extend(sequence.map(|new| (new.producer, Progress { sequence: new.last, lsn: Some(lsn) })));
         self.server.truth.insert(lsn, rows.into());
-        self.server.wal.insert(lsn, Arc::new((entry, row_count)));
+        self.server.wal.insert(lsn, Arc::new((entry, counts)));
     }
 
     /// Returns false at a conflict. Like DuckLake, it sees only the rivals whose snapshots have not expired.

@@ -4,7 +4,7 @@ use lakefront_sim::{Guardrail, explore, run};
 #[test]
 fn the_invariants_hold_under_every_kind_of_fault() {
     let report = explore(0, 50_000, None).unwrap();
-    assert_eq!(report.faults.values().filter(|count| **count >= 100).count(), 14, "{report:?}");
+    assert_eq!(report.faults.values().filter(|count| **count >= 100).count(), 16, "{report:?}");
     assert!(report.entries > 100 * report.seeds && report.snapshots > 10 * report.seeds, "{report:?}");
 }
 

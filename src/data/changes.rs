@@ -1,9 +1,10 @@
 //! Rows on their way into one table, each with what it does there.
 
-use super::{Column, Table};
+use super::{Column, NullArrays, Table};
 use crate::error::{Result, error};
 use crate::ids::{Lsn, TableId};
-use arrow::array::{Array, ArrayRef, AsArray, LargeBinaryArray, UInt8Array, UInt64Array};
+use arrow::array::{Array, ArrayRef, AsArray, LargeBinaryArray, UInt8Array, UInt32Array, UInt64Array};
+use arrow::compute::take;
 use arrow::datatypes::{UInt8Type, UInt64Type};
 use arrow::util::bit_util::{get_bit, set_bit};
 use std::borrow::Borrow;
@@ -58,6 +59,26 @@ impl lakefront_core::entry::Step for Changes {
     fn row_count(&self) -> u64 {
         self.len() as u64
     }
+
+    fn weight(&self) -> u64 {
+        weigh(&self.table, self.len(), self.columns.iter().map(Column::size).sum())
+    }
+
+    fn overhead(&self) -> u64 {
+        ARRAY_BYTES * (self.columns.len() as u64 + 3)
+    }
+}
+
+/// What an array takes however short it is.
+const ARRAY_BYTES: u64 = 256;
+
+/// The memory that pending rows take whose cells have so many bytes. With a key, they are kept as they were written and
+/// as they are folded, and have a place in an index.
+pub fn weigh(table: &Table, row_count: usize, cell_bytes: usize) -> u64 {
+    const LSN_OP_AND_NAMED: usize = 17;
+    const INDEX: usize = 32;
+    let bytes = cell_bytes + row_count * LSN_OP_AND_NAMED;
+    (if table.is_keyed() { 2 * bytes + row_count * INDEX } else { bytes }) as u64
 }
 
 impl Changes {
@@ -108,6 +129,21 @@ impl Changes {
         self.slice(count(after), count(until).saturating_sub(count(after)))
     }
 
+    pub fn take(&self, rows: &UInt32Array) -> Result<Self> {
+        let mut nulls = NullArrays::new(rows.len());
+        let column = |column: &Column| match column.is_all_null() {
+            true => Ok(nulls.column(&column.ty)),
+            false => Ok(Column { ty: column.ty.clone(), values: take(&column.values, rows, None)? }),
+        };
+        Ok(Self {
+            table: self.table.clone(),
+            lsns: take(&self.lsns, rows, None)?.as_primitive::<UInt64Type>().clone(),
+            ops: take(&self.ops, rows, None)?.as_primitive::<UInt8Type>().clone(),
+            named: take(&self.named, rows, None)?.as_binary::<i64>().clone(),
+            columns: self.columns.iter().map(column).collect::<Result<_>>()?,
+        })
+    }
+
     /// Joins parts that have one layout.
     pub fn concat(parts: &[impl Borrow<Self>]) -> Result<Self> {
         let parts: Vec<&Self> = parts.iter().map(Borrow::borrow).collect();
@@ -118,7 +154,11 @@ impl Changes {
         let join = |array: &dyn Fn(&Self) -> &dyn Array| -> Result<ArrayRef> {
             Ok(arrow::compute::concat(&parts.iter().map(|part| array(part)).collect::<Vec<_>>())?)
         };
+        let mut nulls = NullArrays::new(parts.iter().map(|part| part.len()).sum());
         let column = |(position, column): (usize, &Column)| {
+            if parts.iter().all(|part| part.columns[position].is_all_null()) {
+                return Ok(nulls.column(&column.ty));
+            }
             Ok(Column { ty: column.ty.clone(), values: join(&|part| part.columns[position].values.as_ref())? })
         };
         Ok(Self {

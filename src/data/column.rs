@@ -31,7 +31,18 @@ impl Column {
 
     /// In bytes.
     pub fn size(&self) -> usize {
-        self.values.to_data().get_slice_memory_size().unwrap_or(usize::MAX)
+        let values = &self.values;
+        // The common cases, without the allocation of `to_data`.
+        let bytes = match (values.data_type().primitive_width(), values.as_string_opt::<i64>()) {
+            (Some(width), _) => width * values.len(),
+            (_, Some(texts)) => 8 * texts.len() + (texts.offsets()[texts.len()] - texts.offsets()[0]) as usize,
+            _ => return values.to_data().get_slice_memory_size().unwrap_or(usize::MAX),
+        };
+        bytes + values.nulls().map_or(0, |nulls| nulls.len().div_ceil(8))
+    }
+
+    pub fn is_all_null(&self) -> bool {
+        self.values.logical_null_count() == self.len()
     }
 
     pub fn slice(&self, offset: usize, len: usize) -> Self {
@@ -130,6 +141,31 @@ impl Column {
     }
 }
 
+/// Arrays of NULLs of one length. Columns of one type share theirs, so a wide table's deletes take little memory.
+pub struct NullArrays {
+    len: usize,
+    made: Vec<ArrayRef>,
+}
+
+impl NullArrays {
+    pub fn new(len: usize) -> Self {
+        Self { len, made: Vec::new() }
+    }
+
+    pub fn of(&mut self, ty: &DataType) -> ArrayRef {
+        let known = self.made.iter().find(|array| array.data_type() == ty).cloned();
+        known.unwrap_or_else(|| {
+            let array = new_null_array(ty, self.len);
+            self.made.push(array.clone());
+            array
+        })
+    }
+
+    pub fn column(&mut self, ty: &Type) -> Column {
+        Column { ty: ty.clone(), values: self.of(&ty.arrow()) }
+    }
+}
+
 pub fn list_array(offsets: OffsetBuffer<i64>, elements: ArrayRef, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
     Ok(Arc::new(LargeListArray::try_new(element_field(elements.data_type().clone()), offsets, elements, nulls)?))
 }
@@ -154,6 +190,18 @@ impl Batch {
 
     pub fn len(&self) -> usize {
         self.columns.first().map_or(0, Column::len)
+    }
+
+    /// In bytes.
+    pub fn size(&self) -> usize {
+        self.columns.iter().map(Column::size).sum()
+    }
+
+    pub fn slice(&self, offset: usize, len: usize) -> Self {
+        Self {
+            names: self.names.clone(),
+            columns: self.columns.iter().map(|column| column.slice(offset, len)).collect(),
+        }
     }
 
     pub fn column(&self, name: &str) -> Option<&Column> {

@@ -10,8 +10,8 @@ mod table;
 mod types;
 mod value;
 
-pub use changes::{Changes, Entry, Op};
-pub use column::{Batch, Column, list_array, struct_array};
+pub use changes::{Changes, Entry, Op, weigh};
+pub use column::{Batch, Column, NullArrays, list_array, struct_array};
 pub use table::{DefaultValue, Field, Table};
 pub use types::Type;
 pub(crate) use value::row;

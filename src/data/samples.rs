@@ -1,8 +1,9 @@
 //! A small table and changes to it, for unit tests.
 
-use super::{Changes, Column, Field, Op, Table, Type, Value};
+use super::{Changes, Column, Field, Op, Row, Table, Type, Value};
 use crate::ids::{ColumnId, TableId};
 use proptest::prelude::*;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 /// An operation, a key, and for each of two columns what the row says of it, if it names it.
@@ -37,4 +38,33 @@ pub fn changes(rows: &[Change]) -> Changes {
 pub fn history() -> impl Strategy<Value = Vec<Change>> {
     let op = prop::sample::select(&Op::ALL[1..]);
     prop::collection::vec((op, 0..6i64, any::<[Option<Option<i64>>; 2]>()), 1..40)
+}
+
+/// The cells of each key.
+pub type Contents = BTreeMap<i64, [Option<i64>; 2]>;
+
+/// What the table holds before the changes.
+pub fn start() -> Contents {
+    (0..3).map(|key| (key, [Some(-key), None])).collect()
+}
+
+pub fn one_by_one(rows: &[Change]) -> Contents {
+    let mut contents = start();
+    for (op, key, cells) in rows {
+        match op {
+            Op::Delete => drop(contents.remove(key)),
+            Op::Update => {
+                drop(contents.entry(*key).and_modify(|row| *row = [0, 1].map(|at| cells[at].unwrap_or(row[at]))))
+            }
+            _ => drop(contents.insert(*key, cells.map(Option::flatten))),
+        }
+    }
+    contents
+}
+
+/// `row` has a key, the values of the columns `patched`, and whether it sets each.
+pub fn patch(cells: &mut [Option<i64>; 2], patched: &BTreeSet<usize>, row: &Row) {
+    for (at, position) in (1..).zip(patched).filter(|(at, _)| row.get(at + patched.len()).unwrap()) {
+        cells[position - 1] = row.get(at).unwrap();
+    }
 }

@@ -45,8 +45,11 @@ impl Change {
 
     /// As `changes_made` spells it.
     pub(super) fn of(self, table_id: TableId) -> String {
-        let name = NAMES.iter().find(|(change, _)| *change == self).map_or("", |(_, name)| name);
-        format!("{name}:{table_id}")
+        format!("{}:{table_id}", self.name())
+    }
+
+    fn name(self) -> &'static str {
+        NAMES.iter().find(|(change, _)| *change == self).map_or("", |(_, name)| name)
     }
 }
 
@@ -66,6 +69,11 @@ pub(super) fn parse(changes_made: &str) -> Vec<(Change, TableId)> {
 pub(super) fn may_name_sql(change: Option<Change>, table_id: TableId) -> String {
     let spelled = change.map_or(format!(":{table_id}"), |change| change.of(table_id));
     format!("(coalesce(changes_made, '') || ',' LIKE '%{spelled},%')")
+}
+
+/// As [`may_name_sql`], for this change of any table.
+pub(super) fn may_say_sql(change: Change) -> String {
+    format!("changes_made LIKE '%{}:%'", change.name())
 }
 
 #[cfg(test)]

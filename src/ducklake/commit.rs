@@ -1,6 +1,6 @@
 //! A transaction on a DuckLake, with every workaround that one needs. The core's `commit` decides when it may commit.
 
-use super::quirks::new_files::Watch;
+use super::quirks::new_files::{Partitions, Watch};
 use super::quirks::retries;
 use super::quirks::sorting::with_macros;
 use super::{InternalAttachment, Lake, Schema};
@@ -9,9 +9,9 @@ use crate::error::{Error, Kind, Result, bail, guard};
 use crate::host::Connection;
 use crate::symptom::Symptom;
 use crate::{fault, sql, system_tables};
-use lakefront_core::ports::{FileCopy, Outcome, Rivals, Snapshot, Transaction};
+use lakefront_core::ports::{NewFile, Outcome, Rivals, Snapshot, Transaction};
 use lakefront_core::watermark::Watermark;
-use std::path::PathBuf;
+use std::cell::RefCell;
 use std::sync::atomic::Ordering;
 
 /// What a transaction is going to do.
@@ -27,6 +27,8 @@ pub struct Plan<'a> {
     pub tables: &'a [&'a Table],
     /// Those whose sort order is not to be applied.
     pub unsorted: &'a [&'a Table],
+    /// The work may fill it in.
+    pub partitions: &'a RefCell<Partitions>,
 }
 
 struct Open<'a> {
@@ -35,7 +37,7 @@ struct Open<'a> {
     plan: &'a Plan<'a>,
     attachment: &'a str,
     watch: Watch<'a>,
-    synced: Vec<PathBuf>,
+    synced: Vec<NewFile>,
     /// The host's `default_collation` at the start.
     collation: Option<String>,
     has_ended: bool,
@@ -84,9 +86,7 @@ impl Lake {
         attachment: &str,
         routine: impl FnOnce(&mut dyn Transaction) -> Result<T>,
     ) -> Result<T> {
-        let system = plan.schema.system_tables.first().map(|table| parent(plan.schema.folder(table)));
-        let folders: Vec<_> = plan.tables.iter().map(|table| plan.schema.folder(table)).chain(system).collect();
-        let (watch, collation) = (Watch::start(connection, self, &folders)?, connection.global_collation()?);
+        let (watch, collation) = (Watch::start(connection, self, plan.schema), connection.global_collation()?);
         let mut open =
             Open { lake: self, connection, plan, attachment, watch, synced: Vec::new(), collation, has_ended: false };
         connection.execute("BEGIN")?;
@@ -109,11 +109,12 @@ impl Transaction for Open<'_> {
 
     fn sync_files(&mut self) -> Result<()> {
         self.fail_point("before_sync")?;
-        self.watch.sync().map(|files| self.synced = files)
+        self.watch.sync(self.plan.tables, &self.plan.partitions.borrow()).map(|files| self.synced = files)
     }
 
-    fn copy_files(&mut self) -> Result<Vec<FileCopy>> {
-        self.watch.copies(self.connection, &self.synced)
+    fn new_files(&mut self) -> Result<Vec<NewFile>> {
+        let remote = self.watch.remote_files(self.attachment, self.plan.tables, &self.plan.partitions.borrow())?;
+        Ok([remote, self.synced.clone()].concat())
     }
 
     fn commit(&mut self, rivals: Rivals) -> Result<Outcome> {
@@ -170,9 +171,4 @@ pub fn sign(connection: &Connection, lake: &str, message: &str) -> Result<()> {
 pub fn inline_small_writes(connection: &Connection, attachment: &str, schema: &str) -> Result<()> {
     let [lake, schema] = [attachment, schema].map(sql::literal);
     connection.execute(&format!("CALL ducklake_set_option({lake}, 'data_inlining_row_limit', 100, schema => {schema})"))
-}
-
-fn parent(folder: &str) -> &str {
-    let separators = ['/', '\\'];
-    folder.trim_end_matches(separators).trim_end_matches(|letter| !separators.contains(&letter))
 }

@@ -80,6 +80,15 @@ impl Lake {
         totals.collect()
     }
 
+    /// What a row of the table takes in its files, on average.
+    pub fn row_bytes(&self, connection: &Connection, table_id: TableId) -> Result<u64> {
+        let query = format!(
+            "SELECT CAST(coalesce(sum(file_size_bytes) / (1 + sum(record_count)), 0) AS BIGINT) AS bytes
+             FROM {{ducklake_data_file}} WHERE table_id = {table_id} AND end_snapshot IS NULL"
+        );
+        self.catalog_value(connection, &query)
+    }
+
     /// The files that are small or have a delete file, oldest first. One with inlined deletes is left out.
     pub fn files_to_compact(
         &self,

@@ -38,11 +38,12 @@ pub use inlined::{IS_INLINED, Purge, flush_inlined};
 pub use internal::InternalAttachment;
 pub use inventory::StoredFile;
 pub use namespaces::Namespace;
+pub use quirks::backups::LakeFiles;
 pub use quirks::doubts::Doubts;
 pub use quirks::host_settings::load_sqlite;
 pub use quirks::inlined_order::keeping_rows;
 pub use quirks::merges::{merge_mixes_folders, merge_renumbers};
-pub use quirks::new_files::LakeFiles;
+pub use quirks::new_files::{Partitions, holds_deletes};
 pub use quirks::retries::unrivalled;
 pub use schema::Schema;
 

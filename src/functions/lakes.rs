@@ -86,6 +86,7 @@ fn open(database: &Database, call: &Call) -> Result<Output> {
         tuning: Tuning {
             flusher: call.get_or("flusher", default.flusher)?,
             flush_interval: call.get_or("flush_interval", default.flush_interval)?,
+            longest_flush_interval: call.get_or("flush_interval", default.longest_flush_interval)?,
             flush_rows: call.get_or("flush_rows", default.flush_rows)?,
             max_pending_bytes: call.get_or("max_pending_bytes", default.max_pending_bytes)?,
             maintain_interval: call.get_or("maintain_interval", default.maintain_interval)?,

@@ -1,11 +1,12 @@
 //! What the live views call. Users do not.
 
 use super::{Function, named_lake};
-use crate::data::{Batch, Type, Value};
+use crate::data::{Type, Value};
 use crate::error::Result;
 use crate::host::{Bound, Call, Connection, Output, ScalarCall, ScalarFunction};
-use crate::live::{Part, Reader};
+use crate::live::{Overlay, Part, Reader};
 use crate::runtime::{Database, OpenLake};
+use std::sync::Arc;
 
 pub fn scalars() -> Vec<ScalarFunction<Database>> {
     let scalar = |name, more: &[&'static str], run| {
@@ -38,7 +39,7 @@ fn view_sql(
 }
 
 pub fn pending() -> Function {
-    Function::new("__lakefront_pending", |_, call| Ok(Output::batch(call.state::<Batch>()?.clone())))
+    Function::new("__lakefront_pending", scan_pending)
         .argument("lake", Type::Varchar)
         .argument("connection", Type::BigInt)
         .argument("transaction", Type::BigInt)
@@ -51,6 +52,12 @@ fn bind_pending(database: &Database, call: &Call) -> Result<Bound> {
     let lake = named_lake(database, call)?;
     let reader = Reader { connection: call.get("connection")?, transaction: call.get("transaction")? };
     let (table_id, part) = (call.get("table_id")?, Part::from_number(call.get("part")?)?);
-    let batch = lake.named(lake.live.pending(&lake.store, &*database.pool.get()?, reader, table_id, part))?;
-    Ok(Bound::like(&batch)?.with_state(batch))
+    let overlay = lake.named(lake.live.pending(&lake.store, &*database.pool.get()?, reader, table_id))?;
+    let sample = overlay.clone().batches(part).next().map(|(batch, _)| batch).unwrap_or_default();
+    Ok(Bound::like(&sample)?.with_row_count(overlay.len(part)).with_state((overlay, part)))
+}
+
+fn scan_pending(_: &Database, call: &Call) -> Result<Output> {
+    let (overlay, part) = call.state::<(Arc<Overlay>, Part)>()?.clone();
+    Ok(Output::Selections(Box::new(overlay.batches(part))))
 }

@@ -4,6 +4,7 @@ use super::Stream;
 use super::logical_type::LogicalType;
 use crate::data::{Batch, Column, FromValue, Row, Type, Value};
 use crate::error::{Context, Result, error};
+use arrow::buffer::BooleanBuffer;
 use std::any::Any;
 
 /// The declared type of an argument. DuckDB casts to it.
@@ -113,6 +114,11 @@ impl Bound {
         Self { columns, types, row_count: None, state: None }
     }
 
+    /// A hint to the optimizer.
+    pub fn with_row_count(self, row_count: usize) -> Self {
+        Self { row_count: Some(row_count), ..self }
+    }
+
     /// Leaves `state` for the run, which gets it from [`Call::state`].
     pub fn with_state(self, state: impl Any + Send + Sync) -> Self {
         Self { state: Some(Box::new(state)), ..self }
@@ -159,6 +165,8 @@ impl Call {
 pub enum Output {
     Rows(Vec<Row>),
     Batches(Box<dyn Iterator<Item = Result<Batch>> + Send>),
+    /// Batches, each with the rows of it that are to be given. Only the columns that the query uses are copied.
+    Selections(Box<dyn Iterator<Item = (Batch, BooleanBuffer)> + Send>),
     /// The results of queries, one after another. Each is dropped before the next is started.
     Streams(Box<dyn Iterator<Item = Result<Stream>> + Send>),
 }

@@ -9,7 +9,7 @@ use super::settings::Pinned;
 use super::stage::Staged;
 use super::vector_read::read_vector;
 use crate::data::{Batch, Column, FromValue, Row};
-use crate::error::{Context, Error, Kind, Result, bail};
+use crate::error::{Context, Error, Kind, Reason, Result, bail};
 use crate::symptom::Symptom;
 use crate::time::retry_on;
 use crate::{sql, symptom};
@@ -251,6 +251,8 @@ fn duckdb_error(kind: Kind, message: &str) -> Error {
     // DuckDB passes a catalog's conflicts on as errors of any type.
     if kind == Kind::Unavailable && Symptom::Conflict.is_in(&cause) {
         Error { kind: Kind::Conflict, ..cause }
+    } else if Symptom::OutOfMemory.is_in(&cause) {
+        cause.because(Reason::OutOfMemory)
     } else {
         cause
     }

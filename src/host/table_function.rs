@@ -8,6 +8,8 @@ use super::vector_write::write_vector;
 use super::{Bound, Call, Connection, Output, Shared, Stream, TableFunction, guard};
 use crate::data::{Batch, Type};
 use crate::error::{Result, bail};
+use arrow::array::BooleanArray;
+use arrow::buffer::BooleanBuffer;
 use libduckdb_sys as ffi;
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -32,6 +34,8 @@ struct Scan {
     output: Option<Output>,
     /// The batch being handed over, and how many of its rows have been.
     batch: (Batch, usize),
+    /// Which of its rows are given, unless all are.
+    selection: Option<BooleanBuffer>,
     /// The chunk that the output vectors point into, and its stream.
     chunk: Option<Chunk>,
     stream: Option<Stream>,
@@ -175,11 +179,20 @@ impl Scan {
                 let (batch, done) = &mut self.batch;
                 let len = (batch.len() - *done).min(ffi::duckdb_vector_size() as usize);
                 if len > 0 {
-                    for (vector, column) in vectors {
-                        write_vector(vector, &batch.columns[column].slice(*done, len))?;
+                    let start = std::mem::replace(done, *done + len);
+                    let selection = self.selection.as_ref().map(|rows| BooleanArray::new(rows.slice(start, len), None));
+                    let count = selection.as_ref().map_or(len, BooleanArray::true_count);
+                    if count == 0 {
+                        continue;
                     }
-                    *done += len;
-                    return Ok(len);
+                    for (vector, column) in vectors {
+                        let mut column = batch.columns[column].slice(start, len);
+                        if let Some(selection) = selection.as_ref().filter(|_| count < len) {
+                            column.values = arrow::compute::filter(&column.values, selection)?;
+                        }
+                        write_vector(vector, &column)?;
+                    }
+                    return Ok(count);
                 }
                 self.chunk = self.stream.as_mut().map_or(Ok(None), |stream| stream.result.next_chunk())?;
                 if let Some(chunk) = &self.chunk {
@@ -210,6 +223,11 @@ impl Scan {
             Some(Output::Batches(batches)) => {
                 let Some(batch) = batches.next() else { return Ok(false) };
                 self.batch.0 = batch?;
+                self.batch.0.columns.iter().map(|column| &column.ty).eq(bound())
+            }
+            Some(Output::Selections(batches)) => {
+                let Some((batch, selection)) = batches.next() else { return Ok(false) };
+                (self.batch.0, self.selection) = (batch, Some(selection));
                 self.batch.0.columns.iter().map(|column| &column.ty).eq(bound())
             }
             Some(Output::Streams(streams)) => {

@@ -9,6 +9,8 @@ use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Decimal128Type};
 use libduckdb_sys as ffi;
 
+const INLINED_BYTES: usize = 12;
+
 /// # Safety
 /// `vector` must be flat, fresh, of the column's type, and have room for it.
 pub unsafe fn write_vector(vector: ffi::duckdb_vector, column: &Column) -> Result<()> {
@@ -36,6 +38,14 @@ unsafe fn write(vector: ffi::duckdb_vector, column: &Column, inherited: Option<&
         let data = ffi::duckdb_vector_get_data(vector).cast::<u8>();
         let assign = |(row, bytes): (usize, Option<&[u8]>)| {
             let bytes = bytes.unwrap_or_default();
+            // A short text lies in its slot, after its length and before zeros. That saves a call for each row.
+            if bytes.len() <= INLINED_BYTES {
+                let slot = data.add(row * size_of::<ffi::duckdb_string_t>());
+                slot.write_bytes(0, size_of::<ffi::duckdb_string_t>());
+                slot.cast::<u32>().write(bytes.len() as u32);
+                slot.add(size_of::<u32>()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+                return;
+            }
             // "Unsafe" as it skips the check for UTF-8, which Arrow has made.
             ffi::duckdb_unsafe_vector_assign_string_element_len(
                 vector,

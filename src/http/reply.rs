@@ -37,6 +37,7 @@ impl From<Error> for Refusal {
             (Some(Reason::NoSuchTable), _) => StatusCode::NOT_FOUND,
             (Some(Reason::TooLarge), _) => StatusCode::PAYLOAD_TOO_LARGE,
             (Some(Reason::Full), _) => StatusCode::TOO_MANY_REQUESTS,
+            (Some(Reason::OutOfMemory), _) => StatusCode::SERVICE_UNAVAILABLE,
             (None, Kind::Invalid) => StatusCode::BAD_REQUEST,
             (None, Kind::Corrupt | Kind::Internal) => StatusCode::INTERNAL_SERVER_ERROR,
             (None, Kind::Conflict | Kind::Unavailable | Kind::Denied | Kind::Closed | Kind::Unknown) => {

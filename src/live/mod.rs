@@ -1,17 +1,19 @@
 //! Live reads: the lake at one snapshot, with the entries that follow that snapshot's watermark laid over it.
 
+mod overlay;
 mod query;
+mod stack;
 mod tail;
 mod views;
 
-pub use query::{Part, overlay};
+pub use overlay::{Layer, Overlay, Part, Shown};
+pub use query::overlay_sql;
 pub use views::database_name;
 
 use crate::data::Table;
 use crate::error::{Context, Kind, Result, bail};
 use crate::host::Connection;
 use crate::ids::{Lsn, TableId};
-use crate::pending::Net;
 use crate::store::{Position, Store};
 use lakefront_core::log::Gaps;
 use parking_lot::Mutex;
@@ -45,7 +47,7 @@ pub struct Pin {
     pub end: Lsn,
     made: Instant,
     /// By table id.
-    nets: Mutex<HashMap<TableId, Option<Arc<Net>>>>,
+    overlays: Mutex<HashMap<TableId, Option<Arc<Overlay>>>>,
 }
 
 #[derive(Default)]
@@ -59,7 +61,7 @@ struct Pins {
 impl Pin {
     pub fn now(store: &Store, connection: &Connection, gaps: Gaps) -> Result<Self> {
         let (end, position) = store.session(connection).end_and_position(gaps)?;
-        Ok(Self { end, position, made: Instant::now(), nets: Mutex::default() })
+        Ok(Self { end, position, made: Instant::now(), overlays: Mutex::default() })
     }
 }
 
@@ -91,25 +93,31 @@ impl Live {
     }
 
     /// What is pending for a table of the pin's schema, if anything is.
-    pub fn net(&self, store: &Store, connection: &Connection, pin: &Pin, table: &Table) -> Result<Option<Arc<Net>>> {
+    pub fn overlay(
+        &self,
+        store: &Store,
+        connection: &Connection,
+        pin: &Pin,
+        table: &Table,
+    ) -> Result<Option<Arc<Overlay>>> {
         let watermark = &pin.position.watermark;
         if pin.end == watermark.of(table.id) {
             return Ok(None);
         }
-        if let Some(net) = pin.nets.lock().get(&table.id) {
-            return Ok(net.clone());
+        if let Some(overlay) = pin.overlays.lock().get(&table.id) {
+            return Ok(overlay.clone());
         }
         // A table that is held back needs older entries than the others, and another table's entries may be what fails.
         let shared =
-            (!watermark.held.contains_key(&table.id)).then(|| self.tail.lock().net(store, connection, pin, table));
-        let net = match shared {
-            Some(Ok(net)) => net,
+            (!watermark.held.contains_key(&table.id)).then(|| self.tail.lock().overlay(store, connection, pin, table));
+        let overlay = match shared {
+            Some(Ok(found)) => found,
             _ => {
                 let mut tails = self.own_tails.lock();
                 tails
                     .entry(table.id)
                     .or_insert_with(|| Tail::of_table(table.id))
-                    .net(store, connection, pin, table)
+                    .overlay(store, connection, pin, table)
                     .or_else(|cause| match cause.kind {
                         // What it needs has been trimmed, or was read on a connection that is lost.
                         Kind::Conflict => {
@@ -118,9 +126,10 @@ impl Live {
                         _ => Err(cause),
                     })?
             }
-        };
-        pin.nets.lock().insert(table.id, net.clone());
-        Ok(net)
+        }
+        .map(Arc::new);
+        pin.overlays.lock().insert(table.id, overlay.clone());
+        Ok(overlay)
     }
 
     /// Frees what the lake holds by now, and what only a pin keeps in memory. An old transaction fetches it again.
@@ -130,6 +139,6 @@ impl Live {
             tails.retain(|id, _| held.contains_key(id));
         }
         self.tail.try_lock().into_iter().for_each(|mut tail| tail.evict(flushed));
-        self.pins.lock().held.values().for_each(|(_, pin)| pin.nets.lock().clear());
+        self.pins.lock().held.values().for_each(|(_, pin)| pin.overlays.lock().clear());
     }
 }

@@ -1,40 +1,16 @@
 //! The SQL that a live view stands for. It is made anew for each statement, and leaves out the parts that are empty.
 
-use super::{Live, Reader};
-use crate::data::Batch;
+use super::{Live, Overlay, Part, Reader};
 use crate::error::{Result, bail, error};
 use crate::host::Connection;
 use crate::ids::TableId;
-use crate::pending::Net;
 use crate::sql;
 use crate::store::Store;
+use std::sync::Arc;
 
 /// DuckLake's rewrite makes older snapshots read wrongly. None can have committed within this time of a pin, so the check
 /// for one is skipped.
 const FRESH: std::time::Duration = std::time::Duration::from_millis(10);
-
-/// A part of a table's pending rows, as `__lakefront_pending` gives it.
-#[derive(Clone, Copy)]
-pub enum Part {
-    Keys,
-    Rows,
-    Patches,
-}
-
-impl Part {
-    pub fn from_number(number: u64) -> Result<Self> {
-        let part = [Self::Keys, Self::Rows, Self::Patches].get(number as usize).copied();
-        part.ok_or_else(|| error!(Invalid, "__lakefront_pending is for lakefront's own use"))
-    }
-
-    pub fn of(self, net: &Net) -> Result<Batch> {
-        match self {
-            Self::Keys => net.keys(),
-            Self::Rows => Ok(net.rows.clone()),
-            Self::Patches => Ok(net.patches.clone()),
-        }
-    }
-}
 
 impl Live {
     pub fn table_sql(
@@ -63,13 +39,17 @@ impl Live {
         {
             bail!(Conflict, "this transaction is too old, as DuckLake has rewritten {table} since: start a new one");
         }
-        let net = self.net(store, connection, &pin, table)?;
+        let overlay = self.overlay(store, connection, &pin, table)?;
         let pending = |part: Part| {
             let (lake, Reader { connection, transaction }) = (sql::literal(&store.lake().name), reader);
             format!("__lakefront_pending({lake}, {connection}, {transaction}, {}, {})", table.id, part as u8)
         };
         let doubts = store.doubts(connection, &pin.position, table)?;
-        Ok(overlay(&doubts.source(table, store.attachment(), pin.position.snapshot.id), net.as_deref(), pending))
+        Ok(overlay_sql(
+            &doubts.source(table, store.attachment(), pin.position.snapshot.id),
+            overlay.as_deref(),
+            pending,
+        ))
     }
 
     pub fn pending(
@@ -78,11 +58,11 @@ impl Live {
         connection: &Connection,
         reader: Reader,
         table_id: TableId,
-        part: Part,
-    ) -> Result<Batch> {
+    ) -> Result<Arc<Overlay>> {
         let pin = self.pin(store, connection, reader)?;
-        let net = pin.position.schema.tables.get(&table_id).map(|table| self.net(store, connection, &pin, table));
-        part.of(&*net.transpose()?.flatten().ok_or_else(|| error!(Invalid, "nothing is pending for that table"))?)
+        let overlay =
+            pin.position.schema.tables.get(&table_id).map(|table| self.overlay(store, connection, &pin, table));
+        overlay.transpose()?.flatten().ok_or_else(|| error!(Invalid, "nothing is pending for that table"))
     }
 
     pub fn position_sql(&self, store: &Store, connection: &Connection, reader: Reader) -> Result<String> {
@@ -98,16 +78,16 @@ impl Live {
     }
 }
 
-/// `stored` is a table as `lake_row`, and `pending` gives a part of `net` as a table.
-pub fn overlay(stored: &str, net: Option<&Net>, pending: impl Fn(Part) -> String) -> String {
-    let Some(net) = net else { return format!("FROM {stored}") };
-    let join = |kind, part| format!("FROM {stored} {kind} JOIN {} AS pending ON {}", pending(part), net.same_key());
-    let mut branches = vec![if net.table.is_keyed() { join("ANTI", Part::Keys) } else { format!("FROM {stored}") }];
-    if net.rows.len() > 0 {
+/// `stored` is a table as `lake_row`, and `pending` gives a part of `overlay` as a table.
+pub fn overlay_sql(stored: &str, overlay: Option<&Overlay>, pending: impl Fn(Part) -> String) -> String {
+    let Some(overlay @ Overlay { outline, .. }) = overlay else { return format!("FROM {stored}") };
+    let join = |kind, part| format!("FROM {stored} {kind} JOIN {} AS pending ON {}", pending(part), outline.same_key());
+    let mut branches = vec![if outline.table.is_keyed() { join("ANTI", Part::Keys) } else { format!("FROM {stored}") }];
+    if overlay.len(Part::Rows) > 0 {
         branches.push(format!("FROM {}", pending(Part::Rows)));
     }
-    if net.patches.len() > 0 {
-        let columns = sql::list((0..net.table.fields.len()).map(|position| net.patched_column(position)));
+    if overlay.len(Part::Patches) > 0 {
+        let columns = sql::list((0..outline.table.fields.len()).map(|position| outline.patched_column(position)));
         branches.push(format!("SELECT {columns} {}", join("INNER", Part::Patches)));
     }
     branches.join(" UNION ALL ")

@@ -1,28 +1,35 @@
 //! The pending entries, decoded and kept, so that a read fetches only what is new.
 
 use super::Pin;
+use super::overlay::{Layer, Overlay, Shown};
+use super::stack::Stack;
 use crate::data::{Changes, Table};
 use crate::error::Result;
 use crate::host::Connection;
-use crate::ids::{History, Lsn, TableId};
-use crate::pending::{Net, Resolved, fold, resolve};
-use crate::store::Store;
-use lakefront_core::log::PAGE_BYTES;
-use std::collections::HashMap;
-use std::sync::Arc;
+use crate::ids::{Lsn, TableId};
+use crate::pending::{Resolved, resolve};
+use crate::store::{DatedSchema, Store};
+use lakefront_core::entry::Step;
+use std::collections::{HashMap, HashSet};
+
+/// Parts are joined until they weigh about this much.
+const PART_WEIGHT: u64 = 1 << 20;
 
 /// Holds every entry above `floor` and up to `end`, as one version of the schema sees it.
 #[derive(Default)]
 pub struct Tail {
     /// If it is for one table, it passes over the entries that do not touch it.
     table_id: Option<TableId>,
-    /// Of the schema.
-    date: (History, i64),
+    schema: Option<DatedSchema>,
     floor: Lsn,
     end: Lsn,
-    resolved: Resolved,
-    /// By table id, the last fold, and the first and last LSN in it.
-    folds: HashMap<TableId, ((Lsn, Lsn), Arc<Net>)>,
+    /// By table id, in order.
+    parts: HashMap<TableId, Vec<Changes>>,
+    /// The sets of tables that share an entry, each with the LSN of the last.
+    linked: HashMap<Vec<TableId>, Lsn>,
+    /// The tables whose parts a change of schema has outdated. They are fetched again when they are next read.
+    outdated: HashSet<TableId>,
+    stacks: HashMap<TableId, Stack>,
 }
 
 impl Tail {
@@ -30,66 +37,110 @@ impl Tail {
         Self { table_id: Some(table_id), ..Self::default() }
     }
 
-    pub fn net(
+    pub fn overlay(
         &mut self,
         store: &Store,
         connection: &Connection,
         pin: &Pin,
         table: &Table,
-    ) -> Result<Option<Arc<Net>>> {
-        let (date, watermark) = (pin.position.dated_schema().date(), pin.position.watermark.of(table.id));
-        let empty = Self { table_id: self.table_id, date, floor: watermark, end: watermark, ..Self::default() };
-        // It only moves forward, so an old transaction reads what it needs for itself.
-        if self.date > date || self.date == date && self.floor > watermark {
-            return { empty }.fold(store, connection, pin, table);
+    ) -> Result<Option<Overlay>> {
+        let (schema, watermark) = (pin.position.dated_schema(), pin.position.watermark.of(table.id));
+        let empty = |table_id| Self {
+            table_id,
+            schema: Some(schema.clone()),
+            floor: watermark,
+            end: watermark,
+            ..Self::default()
+        };
+        match self.schema.clone().filter(|known| known.history >= schema.history) {
+            // It only moves forward, so an old transaction reads what it needs for itself.
+            Some(known) if known.date() > schema.date() || self.floor > watermark => {
+                return empty(Some(table.id)).overlay(store, connection, pin, table);
+            }
+            Some(known) if self.end >= watermark => self.follow(&known, &schema),
+            _ => *self = empty(self.table_id),
         }
-        if self.date < date || self.end < watermark {
-            *self = empty;
+        if self.outdated.contains(&table.id) {
+            let mut own = empty(Some(table.id));
+            own.fetch(store, connection, &schema, self.end)?;
+            self.evict(watermark);
+            self.parts.insert(table.id, own.parts.remove(&table.id).unwrap_or_default());
+            self.outdated.remove(&table.id);
         }
-        self.fold(store, connection, pin, table)
+        self.fetch(store, connection, &schema, pin.end)?;
+        self.fold(table, watermark, pin.end)
     }
 
-    fn fold(&mut self, store: &Store, connection: &Connection, pin: &Pin, table: &Table) -> Result<Option<Arc<Net>>> {
-        let (schema, watermark) = (&pin.position.schema, pin.position.watermark.of(table.id));
-        while self.end < pin.end {
-            let mut entries = store.log().read(self.end, pin.end, PAGE_BYTES)?;
-            store.log().check_history(pin.position.history)?;
-            let last = entries.last().map_or(pin.end, |entry| entry.lsn);
+    /// An entry is applied whole or not at all, so a table's change also concerns those that share an entry with it.
+    fn follow(&mut self, old: &DatedSchema, new: &DatedSchema) {
+        if old.version == new.version {
+            return;
+        }
+        let is_same = |table: &Table| new.schema.tables.get(&table.id).is_some_and(|now| now.layout == table.layout);
+        let changed: HashSet<_> =
+            old.schema.tables.values().filter(|table| !is_same(table)).map(|table| table.id).collect();
+        let linked = self.linked.keys().filter(|ids| ids.iter().any(|id| changed.contains(id))).flatten();
+        self.outdated.extend(linked.chain(&changed));
+        self.outdated.retain(|id| {
+            self.parts.remove(id);
+            self.stacks.remove(id);
+            new.schema.tables.contains_key(id)
+        });
+        self.schema = Some(new.clone());
+    }
+
+    fn fetch(&mut self, store: &Store, connection: &Connection, schema: &DatedSchema, end: Lsn) -> Result<()> {
+        for entries in store.log().pages(self.end, end) {
+            let mut entries = entries?;
+            store.log().check_history(schema.history)?;
+            let last = entries.last().map_or(end, |entry| entry.lsn);
             entries.retain(|entry| self.table_id.is_none_or(|own| entry.table_ids().any(|id| id == own)));
             let mut page = Resolved::default();
-            resolve(connection, schema, &entries, &mut page)?;
+            resolve(connection, &schema.schema, &entries, &mut page)?;
             self.end = last;
-            for part in page.tables.into_values().flatten() {
-                push(self.resolved.tables.entry(part.table.id).or_default(), part);
+            let spanning = entries.iter().filter(|entry| entry.steps.len() > 1);
+            self.linked.extend(spanning.map(|entry| (entry.table_ids().collect(), entry.lsn)));
+            for (id, parts) in page.tables.into_iter().filter(|(id, _)| !self.outdated.contains(id)) {
+                parts.into_iter().for_each(|part| push(self.parts.entry(id).or_default(), part));
             }
         }
-        let parts = self.resolved.tables.get(&table.id).into_iter().flatten();
-        let parts: Vec<_> = parts.map(|part| part.between(watermark, pin.end)).filter(|part| part.len() > 0).collect();
-        let (Some(first), Some(last)) = (parts.first(), parts.last()) else { return Ok(None) };
-        let span = (first.lsn(0), last.lsn(last.len() - 1));
-        if let Some((_, net)) = self.folds.get(&table.id).filter(|(folded, _)| *folded == span) {
-            return Ok(Some(net.clone()));
+        Ok(())
+    }
+
+    fn fold(&mut self, table: &Table, after: Lsn, end: Lsn) -> Result<Option<Overlay>> {
+        let parts = self.parts.get(&table.id).map_or(&[][..], Vec::as_slice);
+        if !table.is_keyed() {
+            let layers = parts.iter().map(|part| Shown::whole(Layer::of_folded(part.between(after, end))));
+            return Ok(Overlay::new(layers.collect()));
         }
-        let net = Arc::new(fold(&Changes::concat(&parts)?)?);
-        self.folds.insert(table.id, (span, net.clone()));
-        Ok(Some(net))
+        let stack = self.stacks.entry(table.id).or_insert_with(|| Stack::new(after));
+        if stack.after < after {
+            *stack = Stack::new(after);
+        }
+        if stack.after > after || stack.end > end {
+            return Stack::new(after).overlay(parts, end);
+        }
+        stack.overlay(parts, end).inspect_err(|_| *stack = Stack::new(after))
     }
 
     pub fn evict(&mut self, flushed: Lsn) {
         if flushed > self.floor {
             (self.floor, self.end) = (flushed, self.end.max(flushed));
-            self.resolved.tables.retain(|_, parts| {
+            self.parts.retain(|_, parts| {
                 parts.retain(|part| part.lsn(part.len() - 1) > flushed);
                 !parts.is_empty()
             });
-            self.folds.retain(|_, ((first, _), _)| *first > flushed);
+            self.linked.retain(|_, last| *last > flushed);
+            self.stacks.retain(|_, stack| stack.after >= flushed);
         }
     }
 }
 
-/// Keeps the parts few, as a binary counter does its digits, and none so long that it outstays its flush by much.
+/// Keeps the parts few, each at most half as long as the one before, and none so large that it outstays its flush by much.
 fn push(parts: &mut Vec<Changes>, mut part: Changes) {
-    while let Some(last) = parts.last().filter(|last| last.len() <= part.len() && part.len() < 8192)
+    let is_joined =
+        |last: &Changes, part: &Changes| last.len() <= 2 * part.len() && last.weight() + part.weight() < PART_WEIGHT;
+    while let Some(last) = parts.last().filter(|last| is_joined(last, &part))
         && let Ok(joined) = Changes::concat(&[last, &part])
     {
         parts.pop();

@@ -26,7 +26,8 @@ fn postgres() -> Result<Database> {
 
 fn append(database: &Database) -> Result<Vec<Answer>> {
     let fence = SchemaFence { schema_version: 0, epoch: 0 };
-    database.append(database.connection(), vec![Append { fence, sequence: None, row_count: 1, bytes: vec![1] }])
+    database
+        .append(database.connection(), vec![Append { fence, sequence: None, row_count: 1, weight: 1, bytes: vec![1] }])
 }
 
 struct Alone;

@@ -1,7 +1,7 @@
 //! An entry as bytes. docs/design.md gives the format.
 
 use super::packed;
-use crate::data::{Changes, Column, Table};
+use crate::data::{Changes, Column, NullArrays, Table};
 use crate::error::{Context, Reason, Result, bail, error};
 use crate::ids::Lsn;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt64Array};
@@ -145,9 +145,11 @@ fn decode_step(lsn: Lsn, version: Version, table: Arc<Table>, rest: &mut &[u8]) 
     let (stored, found) =
         if version == Version::Arrow { take_arrow(rest, &types)? } else { take_packed(rest, &types)? };
     let (len, mut found) = (found.first().filter(|_| get_bit(stored, 0))?.len(), found.into_iter());
-    let mut arrays = types.iter().enumerate().map(|(index, ty)| {
-        if get_bit(stored, index) { found.next() } else { Some(arrow::array::new_null_array(ty, len)) }
-    });
+    let mut nulls = NullArrays::new(len);
+    let mut arrays = types
+        .iter()
+        .enumerate()
+        .map(|(index, ty)| if get_bit(stored, index) { found.next() } else { Some(nulls.of(ty)) });
     let ops = arrays.next()??.as_primitive::<UInt8Type>().clone();
     let named = arrays.next()??.as_binary::<i64>().clone();
     let columns =

@@ -6,7 +6,8 @@ use crate::ids::{ConnectionNumber, Lsn};
 use crate::pg::{Failure, Session};
 use lakefront_core::admission::{Answer, Append, unknown_outcome};
 
-/// `Append::refusal` of the core, and the insert. Within one format, every release calls it alike.
+/// `Append::refusal` of the core, and the insert. Within one format, every release calls it alike. So
+/// the entries' weights have no parameter of their own: they follow the counts in `row_counts`, if the caller gives them.
 ///
 /// The lock is taken before `nextval`, so whoever gets it exclusively has seen the end of every LSN handed out.
 /// A restore or a migration can leave the sequence behind the log. An entry with such an LSN would never be flushed.
@@ -40,7 +41,9 @@ pub const APPEND: &str = "
                 outcome := CASE WHEN answer <= used THEN 4 ELSE 0 END;
             END IF;
             IF outcome = 0 THEN
-                INSERT INTO {p}wal VALUES (answer, {now}, row_counts[i], length(entries[i]), entries[i]);
+                INSERT INTO {p}wal VALUES (
+                    answer, {now}, row_counts[i], coalesce(row_counts[cardinality(entries) + i], length(entries[i])), entries[i]
+                );
                 IF names[i] IS NOT NULL THEN
                     INSERT INTO {p}producers VALUES (names[i], lasts[i], answer)
                     ON CONFLICT (name) DO UPDATE SET sequence = excluded.sequence, lsn = excluded.lsn;
@@ -66,15 +69,16 @@ const LOCK: &str = "SELECT pg_advisory_xact_lock_shared({append_lock})";
 /// They do what the function does for writes without a producer, at half its cost or less. If anything is amiss they
 /// insert nothing, and the function then finds out what.
 const INSERT_ONE: &str = "
-    INSERT INTO {p}wal SELECT lsn, {now}, $3, length($4::BYTEA), $4
+    INSERT INTO {p}wal SELECT lsn, {now}, $3, $4, $5
     FROM (SELECT nextval({sequence}) AS lsn, {used} AS used FROM {p}control WHERE {holds}) AS drawn
     WHERE lsn > used RETURNING lsn";
 const INSERT_MANY: &str = "
     WITH drawn AS MATERIALIZED (
-        SELECT nextval({sequence}) AS lsn, unnest($3::BIGINT[]) AS row_count, unnest($4::BYTEA[]) AS entry
+        SELECT nextval({sequence}) AS lsn, unnest($3::BIGINT[]) AS row_count, unnest($4::BIGINT[]) AS weight,
+               unnest($5::BYTEA[]) AS entry
         FROM {p}control WHERE {holds}
     )
-    INSERT INTO {p}wal SELECT lsn, {now}, row_count, length(entry), entry FROM drawn
+    INSERT INTO {p}wal SELECT lsn, {now}, row_count, weight, entry FROM drawn
     WHERE (SELECT min(lsn) FROM drawn) > (SELECT {used} FROM {p}control) RETURNING lsn";
 const HOLDS: &str = "({schema_version}) = $1::BIGINT AND epoch = $2 AND format <= {format}";
 const USED: &str = "greatest(flushed, trimmed, (SELECT lsn FROM {p}wal ORDER BY lsn DESC LIMIT 1))";
@@ -115,16 +119,18 @@ impl Appender {
         let mut entries: Vec<_> =
             writes.iter_mut().map(|write| Value::Blob(std::mem::take(&mut write.bytes))).collect();
         let each = |value: fn(&Append) -> Value| Value::List(writes.iter().map(value).collect());
+        let [row_count, weight]: [fn(&Append) -> Value; 2] =
+            [|write| write.row_count.into(), |write| write.weight.into()];
         let stale = || vec![Answer::Stale; writes.len()];
 
         let is_plain =
             |first: &&Append| writes.iter().all(|write| write.fence == first.fence && write.sequence.is_none());
         if let Some(first) = writes.first().filter(is_plain) {
-            let (sql, row_counts, sent) = match writes.len() {
-                1 => (&self.insert_one, first.row_count.into(), entries.remove(0)),
-                _ => (&self.insert_many, each(|write| write.row_count.into()), Value::List(entries)),
+            let (sql, row_counts, weights, sent) = match writes.len() {
+                1 => (&self.insert_one, row_count(first), weight(first), entries.remove(0)),
+                _ => (&self.insert_many, each(row_count), each(weight), Value::List(entries)),
             };
-            let parameters = [first.fence.schema_version.into(), first.fence.epoch.into(), row_counts, sent];
+            let parameters = [first.fence.schema_version.into(), first.fence.epoch.into(), row_counts, weights, sent];
             let Some(rows) = send(Some(&self.lock), sql, &parameters)? else { return Ok(stale()) };
             if !rows.is_empty() {
                 return rows.iter().map(|row| Ok(Answer::Written(row.get::<Lsn>(0)?))).collect();
@@ -138,7 +144,7 @@ impl Appender {
         let parameters = [
             each(|write| write.fence.schema_version.into()),
             each(|write| write.fence.epoch.into()),
-            each(|write| write.row_count.into()),
+            Value::List(writes.iter().map(row_count).chain(writes.iter().map(weight)).collect()),
             each(|write| write.sequence.as_ref().map(|sequence| &sequence.producer).into()),
             each(|write| write.sequence.as_ref().map(|sequence| sequence.first).into()),
             each(|write| write.sequence.as_ref().map(|sequence| sequence.last).into()),

@@ -129,7 +129,7 @@ fn add(connection: &Connection, write: Append, epoch: i64, lsn: Lsn) -> Result<A
         let sql = "INSERT INTO producers VALUES ($1, $2, $3) ON CONFLICT DO UPDATE SET sequence = $2, lsn = $3";
         run(connection, sql, &row![&sequence.producer, sequence.last, lsn].0)?;
     }
-    let entry = row![lsn, write.row_count, write.bytes.len(), Value::Blob(write.bytes)];
+    let entry = row![lsn, write.row_count, write.weight, Value::Blob(write.bytes)];
     run(connection, "INSERT INTO wal VALUES ($1, {now}, $2, $3, $4)", &entry.0)?;
     Ok(Answer::Written(lsn))
 }

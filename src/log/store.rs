@@ -98,7 +98,7 @@ impl LogStore for Database {
     }
 
     fn size_up_to(&self, lsn: Lsn) -> Result<(u64, u64)> {
-        let sql = "SELECT count(*), CAST(coalesce(sum(size), 0) AS BIGINT) FROM {p}wal WHERE lsn <= $1";
+        let sql = "SELECT count(*), CAST(coalesce(sum(length(entry)), 0) AS BIGINT) FROM {p}wal WHERE lsn <= $1";
         self.slow_rows(sql, row![lsn])?.first().map_or(Ok((0, 0)), |row| Ok((row.get(0)?, row.get(1)?)))
     }
 

@@ -8,10 +8,11 @@ use crate::ducklake::{Lake, LakeFiles, Plan, Schema, flush_inlined, keeping_rows
 use crate::error::{Context, Error, Kind, Result, bail};
 use crate::host::Connection;
 use crate::store::{Commit, Store};
-use crate::time::retry_conflicts;
+use crate::time::{SystemClock, retry_conflicts};
 use lakefront_core::commit::commit_unopened;
 use lakefront_core::flush::Scope;
-use lakefront_core::ports::Lock;
+use lakefront_core::ports::{DataFiles, Lock};
+use lakefront_core::recovery::new_owner;
 
 const MESSAGE: &str = "flush_inlined data";
 
@@ -200,9 +201,16 @@ fn flush_unopened(
     let snapshot = lake.snapshot(connection)?;
     let schema = &Schema::load(connection, lake, &lake.name, snapshot)?;
     let Some(table) = schema.tables.get(&table.id) else { return Ok(0) };
-    let plan = Plan { internal: None, message: MESSAGE, snapshot, schema, tables: &[table], unsorted: &[] };
-    lake.transact(connection, &plan, |transaction| {
+    let partitions = &Default::default();
+    let plan = Plan { internal: None, message: MESSAGE, snapshot, schema, tables: &[table], unsorted: &[], partitions };
+    let (files, owner) = (LakeFiles(lake, connection), &new_owner(&SystemClock));
+    let outcome = lake.transact(connection, &plan, |transaction| {
         let rows = flush()?;
-        commit_unopened(transaction, &LakeFiles(lake, connection)).map(|()| rows)
-    })
+        commit_unopened(transaction, &files, owner).map(|()| rows)
+    });
+    if !outcome.as_ref().is_err_and(|cause| cause.kind == Kind::Unknown) {
+        // Backups that stay are only a waste of room.
+        let _ = files.discard_backups(owner);
+    }
+    outcome
 }

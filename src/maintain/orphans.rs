@@ -1,6 +1,7 @@
-//! Deletes the Parquet files that a writer left behind when it died.
+//! Deletes the Parquet files and the backups that a writer left behind when it died.
 
 use super::{Done, Run, WORKING, ownership};
+use crate::ducklake::LakeFiles;
 use crate::error::Result;
 use crate::time::{micros, now_micros, poll};
 use std::time::Duration;
@@ -16,6 +17,9 @@ pub(super) fn step(run: &Run) -> Result<Done> {
     }
     if let Some(doubt) = ownership::doubt(run)? {
         return Ok(Done::skipped(doubt));
+    }
+    if !options.dry_run {
+        store.session(connection).discard_unrecorded_backups(LakeFiles(store.lake(), connection).owners()?)?;
     }
     // A file's time is known to the second.
     let cutoff = (now_micros() - micros(options.grace)).div_euclid(SECOND) * SECOND + SECOND;

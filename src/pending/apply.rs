@@ -6,10 +6,12 @@ use crate::ducklake::Doubts;
 use crate::error::{Context, Result};
 use crate::host::Connection;
 use crate::sql;
+use std::collections::BTreeSet;
 
 /// `catalog` is the attached database that holds the table. A native table has no doubts.
 pub fn apply(connection: &Connection, catalog: &str, net: &Net, doubts: &Doubts) -> Result<()> {
-    let (table, path, same_key) = (&net.table, net.table.path(catalog), net.same_key_despite(doubts));
+    let (outline, table) = (&net.outline, net.table());
+    let (path, same_key) = (table.path(catalog), outline.same_key_despite(doubts));
     let run = |part: &Batch, statement: &dyn Fn(String) -> String| match part.len() {
         0 => Ok(0),
         _ => {
@@ -21,7 +23,7 @@ pub fn apply(connection: &Connection, catalog: &str, net: &Net, doubts: &Doubts)
     let assign = |position: usize, value: String| {
         format!("{} = {}", sql::identifier(&table.fields[position].name), doubts.write(position, value))
     };
-    let update = |pending, changed: &[usize], value: &dyn Fn(usize) -> String| {
+    let update = |pending, changed: &BTreeSet<usize>, value: &dyn Fn(usize) -> String| {
         let set =
             positions.clone().filter(|position| changed.contains(position) || doubts.fragile().contains(position));
         let cells = sql::list(set.map(|position| assign(position, value(position))));
@@ -33,11 +35,11 @@ pub fn apply(connection: &Connection, catalog: &str, net: &Net, doubts: &Doubts)
         format!("INSERT INTO {path} SELECT {cells} FROM {pending}")
     };
     run(&net.deletes, &delete)?;
-    run(&net.patches, &|pending| update(pending, &net.patched, &|position| net.patched_column(position)))?;
+    run(&net.patches, &|pending| update(pending, &outline.patched, &|position| outline.patched_column(position)))?;
     if !table.is_keyed() {
         return run(&net.rows, &insert).map(drop);
     }
-    let others: Vec<_> = positions.clone().filter(|position| !table.key.contains(position)).collect();
+    let others: BTreeSet<_> = positions.clone().filter(|position| !table.key.contains(position)).collect();
     let new_value = |position| format!("pending.c{position}");
     let mut row_count = if doubts.fragile().is_empty() {
         let cells = sql::list(others.iter().map(|position| assign(*position, new_value(*position))));

@@ -6,10 +6,12 @@ mod apply;
 mod fold;
 mod json;
 pub mod letters;
+mod net;
 mod resolve;
 
 pub use align::{align, check_column};
 pub use apply::apply;
-pub use fold::{Net, fold};
+pub use fold::{fold, keys};
 pub use json::{json_rows, strict_json};
+pub use net::{Net, Outline, cells, sections};
 pub use resolve::{Resolved, resolve};

@@ -15,7 +15,7 @@ use crate::feed::ChangeFeed;
 use crate::host::Connection;
 use crate::ids::{Lsn, SnapshotId, TableId};
 use crate::live::Pin;
-use crate::pending::{Resolved, fold, resolve};
+use crate::pending::{Net, Resolved, resolve};
 use crate::store::Store;
 use lakefront_core::watermark::Watermark;
 use std::collections::BTreeMap;
@@ -132,7 +132,7 @@ impl CatchUp<'_> {
                 let changes = Changes::concat(&parts)?.between(*after, until.of(id));
                 if changes.len() > 0 {
                     row_count += changes.len() as u64;
-                    apply(self.connection, self.database, &fold(&changes)?)?;
+                    apply(self.connection, self.database, &Net::of(&changes)?)?;
                 }
             }
             new.entry_time = entries.last().filter(|last| last.lsn == new.lsn).map(|last| last.written_at);

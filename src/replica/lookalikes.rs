@@ -13,20 +13,22 @@ use arrow::datatypes::{Float32Type, Float64Type};
 /// As [`pending::apply`], and then writes the rows anew in which a cell has kept its old value.
 pub fn apply(connection: &Connection, database: &str, net: &Net) -> Result<()> {
     pending::apply(connection, database, net, &Doubts::default())?;
-    let table = &net.table;
+    let table = net.table();
     let Some(&key) = table.key.first() else { return Ok(()) };
     for (part, is_patch) in [(&net.rows, false), (&net.patches, true)] {
         let is_doubtful = |position: &usize| {
             !table.key.contains(position) && part.column(&format!("c{position}")).is_some_and(has_lookalike)
         };
-        let cell =
-            |position| (position, if is_patch { net.patched_column(position) } else { format!("pending.c{position}") });
+        let cell = |position| {
+            (position, if is_patch { net.outline.patched_column(position) } else { format!("pending.c{position}") })
+        };
         let cells: Vec<_> = (0..table.fields.len()).filter(is_doubtful).map(cell).collect();
         if cells.is_empty() {
             continue;
         }
-        let differs =
-            |(position, new): &(usize, String)| format!("{}::VARCHAR <> ({new})::VARCHAR", net.lake_column(*position));
+        let differs = |(position, new): &(usize, String)| {
+            format!("{}::VARCHAR <> ({new})::VARCHAR", net.outline.lake_column(*position))
+        };
         let assign =
             |(position, new): &(usize, String)| format!("{} = {new}", sql::identifier(&table.fields[*position].name));
         let staged = connection.stage(part.clone());
@@ -34,9 +36,9 @@ pub fn apply(connection: &Connection, database: &str, net: &Net) -> Result<()> {
         connection.execute(&format!(
             "UPDATE {} AS lake_row SET {}, {} FROM {staged} AS pending WHERE {} AND ({})",
             table.path(database),
-            assign(&(key, net.lake_column(key))),
+            assign(&(key, net.outline.lake_column(key))),
             sql::list(cells.iter().map(assign)),
-            net.same_key(),
+            net.outline.same_key(),
             cells.iter().map(differs).collect::<Vec<_>>().join(" OR "),
         ))?;
     }

@@ -200,7 +200,7 @@ impl OpenLake {
     fn flush_held_tables(&self) -> Result<()> {
         let connection = self.pool.get()?;
         if !self.store.position(&connection)?.watermark.held.is_empty() {
-            self.flush(&connection, Scope::All)?;
+            self.flush(&connection, Scope::Retry)?;
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ use crate::error::{Result, bail};
 use crate::host::Connection;
 use crate::symptom::Symptom;
 use crate::{disk, sql};
+use std::io::ErrorKind::NotFound;
 
 const OBJECT_STORES: [&str; 8] = ["s3", "s3a", "s3n", "gs", "gcs", "r2", "az", "azure"];
 
@@ -86,21 +87,46 @@ fn respell(folder: &str, file: String) -> String {
     parts.map(|name| format!("{folder}{name}")).unwrap_or(file)
 }
 
-/// An error says that the store cannot be reached, and never that the file is gone.
-pub fn exists(connection: &Connection, path: &str) -> Result<bool> {
-    connection.value(&format!("SELECT count(*) > 0 FROM {}", look_up("glob", "file", path)))
+pub fn file_name(path: &str) -> &str {
+    path.rsplit(['/', '\\']).next().unwrap_or(path)
+}
+
+/// `None` if the file is gone. An error says that the store cannot be reached.
+pub fn size(connection: &Connection, path: &str) -> Result<Option<u64>> {
+    match disk::local_path(path).map(std::fs::metadata) {
+        Some(Err(cause)) if cause.kind() == NotFound => Ok(None),
+        Some(file) => Ok(Some(file?.len())),
+        None => connection.value(&format!("SELECT size FROM {}", look_up(path))),
+    }
+}
+
+/// The bytes pass through DuckDB. If the file is gone, its copy is empty.
+pub fn copy(connection: &Connection, from: &str, to: &str) -> Result<()> {
+    connection.execute(&format!("COPY (SELECT content FROM {}) TO {} (FORMAT blob)", look_up(from), sql::literal(to)))
+}
+
+/// With all that is in it, if it exists.
+pub fn remove_folder(connection: &Connection, folder: &str) -> Result<()> {
+    match disk::local_path(folder).map(std::fs::remove_dir_all) {
+        Some(Err(cause)) if cause.kind() != NotFound => Err(cause.into()),
+        Some(_) => Ok(()),
+        // DuckDB's SQL deletes files only to make room for new ones, of which there are none here.
+        None => connection.execute(&format!(
+            "COPY (SELECT range AS a, 0 AS b FROM range(0)) TO {} (FORMAT csv, PARTITION_BY a, OVERWRITE)",
+            sql::literal(folder)
+        )),
+    }
 }
 
 /// `None` if the file is gone.
 pub fn read(connection: &Connection, path: &str) -> Result<Option<Vec<u8>>> {
-    let mut rows = connection.rows(&format!("SELECT content FROM {}", look_up("read_blob", "filename", path)))?;
+    let mut rows = connection.rows(&format!("SELECT content FROM {}", look_up(path)))?;
     rows.pop().map(|mut row| row.take(0)).transpose()
 }
 
 /// A table with a row for the file, or none if it is gone. Elsewhere that takes a listing, and so a star. The Data Lake
 /// looks a plain path up, and fails to list a folder with a `%` in its name, as partitions have.
-fn look_up(function: &str, column: &str, path: &str) -> String {
+fn look_up(path: &str) -> String {
     let pattern = sql::glob(path) + if has_scheme(path, &DATA_LAKE) { "" } else { "*" };
-    let name = path.rsplit('/').next().unwrap_or(path);
-    format!("{function}({}) WHERE suffix({column}, {})", sql::literal(&pattern), sql::literal(name))
+    format!("read_blob({}) WHERE suffix(filename, {})", sql::literal(&pattern), sql::literal(file_name(path)))
 }

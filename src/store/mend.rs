@@ -27,8 +27,7 @@ impl Store {
         // A commit without backups may be the first half of a repair, which moving rows would spoil.
         let may_move_rows = commit.style != Style::WithoutBackups && commit.message != REWRITE;
         for &id in commit.tables {
-            let snapshot = self.snapshot(connection)?;
-            let schema = self.session(connection).schema_at(snapshot)?;
+            let Position { snapshot, schema, .. } = self.position(connection)?;
             let Some(table) = schema.tables.get(&id) else { continue };
             let outdated = &self.lake.doubts(connection, &schema, table, snapshot)?.outdated;
             self.lake.mend_after_commit(connection, self.attachment(), (&schema, table), (base, snapshot))?;

@@ -17,13 +17,14 @@ pub use options::{OpenOptions, Tuning};
 pub use unopened::{open_log_only, postgres_log};
 pub use write_path::{Submission, WritePath, Written};
 
-use crate::coordination::{ConsumerTable, HoldTable};
+use crate::coordination::{BackupTable, ConsumerTable, HoldTable};
 use crate::data::Changes;
 use crate::ducklake::{Activity, InternalAttachment, Lake, Schema};
 use crate::error::{Result, bail};
 use crate::host::{Connection, Required};
 use crate::ids::SnapshotId;
 use crate::log::Log;
+use crate::pending::Net;
 use crate::pg::Session;
 use crate::system_tables;
 use crate::system_tables::Settings;
@@ -47,6 +48,7 @@ pub struct Store {
     path: &'static dyn WritePath,
     consumers: ConsumerTable,
     holds: HoldTable,
+    backups: BackupTable,
     tuning: Tuning,
     is_abandoned: AtomicBool,
     /// Whether the user attached the lake, and so will detach it.
@@ -61,7 +63,7 @@ pub struct Store {
 impl Store {
     /// The protocol's operations that need the lake, such as a flush.
     pub fn session<'a>(&'a self, connection: &'a Connection) -> node::Session<'a, Port<'a>> {
-        self.node.session(Port { store: self, via: Via::Connection(connection) })
+        self.node.session(Port::new(self, Via::Connection(connection)))
     }
 
     /// The protocol's operations that need no lake.
@@ -76,8 +78,21 @@ impl Store {
         commit: Commit<'_>,
         work: impl FnOnce(&str) -> Result<T>,
     ) -> Result<T> {
+        self.commit_rows(connection, commit, &[], work)
+    }
+
+    /// As [`Store::commit`], where `work` applies these nets and writes nothing else to their tables.
+    pub fn commit_rows<T>(
+        &self,
+        connection: &Connection,
+        commit: Commit<'_>,
+        nets: &[Net],
+        work: impl FnOnce(&str) -> Result<T>,
+    ) -> Result<T> {
+        let port = Port::new(self, Via::Connection(connection));
+        nets.iter().try_for_each(|net| port.note_partitions(&commit.position.schema, net))?;
         let attachment = if commit.style == Style::Inlining { &self.lake.name } else { self.attachment() };
-        self.session(connection).commit(commit, || work(attachment))
+        self.node.session(port).commit(commit, || work(attachment))
     }
 
     /// The newest snapshot.

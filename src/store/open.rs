@@ -58,21 +58,24 @@ impl Store {
         }
         let (schema, log) = opening.open_log(&lake, &internal).inspect_err(|_| undo(Some(&internal)))?;
         let Opening { locks, open_lock, postgres, .. } = opening;
-        let (consumers, holds) = (ConsumerTable(log.clone()), HoldTable(log.clone()));
+        let (consumers, holds, backups) =
+            (ConsumerTable(log.clone()), HoldTable(log.clone()), BackupTable(log.clone()));
         let shared = Shared {
             log: log.log()?,
             locks,
             holds: Arc::new(holds.clone()),
             consumers: Arc::new(consumers.clone()),
-            backups: Arc::new(BackupTable(log)),
+            backups: Arc::new(backups.clone()),
         };
         let access = match (read_only, lake.is_working_catalog()) {
             (true, _) => Access::ReadOnly,
             (false, true) => Access::PrivateCopy,
             (false, false) => Access::Full,
         };
-        let super::Tuning { flush_interval, flush_rows, max_pending_bytes, .. } = options.tuning;
-        let (limits, version) = (Limits { flush_interval, flush_rows, max_pending_bytes }, schema.version);
+        let super::Tuning { flush_interval, longest_flush_interval, flush_rows, max_pending_bytes, .. } =
+            options.tuning;
+        let limits = Limits { flush_interval, longest_flush_interval, flush_rows, max_pending_bytes };
+        let version = schema.version;
         let mut store = Self {
             lake_id: schema.lake_id.clone(),
             node: Node::new(shared, Arc::new(SystemClock), access, limits, (schema, version)),
@@ -81,6 +84,7 @@ impl Store {
             internal,
             consumers,
             holds,
+            backups,
             tuning: options.tuning,
             is_abandoned: false.into(),
             is_adopted,

@@ -32,6 +32,8 @@ pub struct OpenOptions {
 pub struct Tuning {
     pub flusher: bool,
     pub flush_interval: Duration,
+    /// How far that stretches while flushes are dear. An interval that the user has given does not.
+    pub longest_flush_interval: Duration,
     pub flush_rows: u64,
     pub max_pending_bytes: u64,
     pub maintain_interval: Duration,
@@ -42,6 +44,7 @@ impl Default for Tuning {
         Self {
             flusher: true,
             flush_interval: Duration::from_secs(5),
+            longest_flush_interval: Duration::from_secs(60),
             flush_rows: 100_000,
             max_pending_bytes: 256 << 20,
             maintain_interval: Duration::from_secs(3600),

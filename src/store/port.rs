@@ -2,13 +2,14 @@
 
 use super::{Commit, Position, Store};
 use crate::data::{Changes, Table};
-use crate::ducklake::{Activity, Change, LakeFiles, Plan, Schema};
+use crate::ducklake::{Activity, Change, LakeFiles, Partitions, Plan, Schema};
 use crate::error::{Result, bail};
 use crate::host::{Connection, Pool, PooledConnection};
 use crate::ids::{SnapshotId, TableId};
+use crate::pending::Net;
 use crate::system_tables;
 use lakefront_core::flush::watermark_in;
-use lakefront_core::ports::{self, DataFiles, FileCopy, Newest, Snapshot, Stamp, Style, Transaction};
+use lakefront_core::ports::{self, DataFiles, NewFile, Newest, Snapshot, Stamp, Style, Transaction};
 use lakefront_core::watermark::Watermark;
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -19,7 +20,9 @@ const MOST_FOLLOWED: i64 = 1000;
 
 pub struct Port<'a> {
     pub(super) store: &'a Store,
-    pub(super) via: Via<'a>,
+    via: Via<'a>,
+    /// Where the next commit writes.
+    partitions: RefCell<Partitions>,
 }
 
 pub(super) enum Via<'a> {
@@ -28,7 +31,20 @@ pub(super) enum Via<'a> {
     Pool(&'a Arc<Pool>, &'a RefCell<Option<PooledConnection>>),
 }
 
-impl Port<'_> {
+impl<'a> Port<'a> {
+    pub(super) fn new(store: &'a Store, via: Via<'a>) -> Self {
+        Self { store, via, partitions: RefCell::default() }
+    }
+
+    /// `net` is all that the next commit writes to its table. An update does not say in which partitions its rows are.
+    pub(super) fn note_partitions(&self, schema: &Schema, net: &Net) -> Result<()> {
+        if net.patches.len() == 0 || !schema.is_partitioned(net.table()) {
+            let folders = self.with(|connection| schema.partitions_of(connection, net.table(), &net.rows))?;
+            self.partitions.borrow_mut().extend(folders.map(|folders| (net.table().id, folders)));
+        }
+        Ok(())
+    }
+
     pub(super) fn with<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
         match self.via {
             Via::Connection(connection) => work(connection),
@@ -90,8 +106,17 @@ impl ports::Lake for Port<'_> {
         self.store.stamp()
     }
 
-    fn load_schema(&self, snapshot: Snapshot) -> Result<Schema> {
-        self.with(|connection| Schema::load(connection, &self.store.lake, self.store.attachment(), snapshot))
+    fn load_schema(&self, snapshot: Snapshot, known: Option<&Schema>) -> Result<Schema> {
+        self.with(|connection| {
+            Schema::load_after(connection, &self.store.lake, self.store.attachment(), snapshot, known)
+        })
+    }
+
+    fn altered_tables(&self, then: &Schema, now: Snapshot, tables: &[TableId]) -> Result<Vec<TableId>> {
+        // This connection's transaction may not see that snapshot.
+        let other = self.with(|connection| connection.pool()?.get())?;
+        let now = Schema::load_after(&other, &self.store.lake, self.store.attachment(), now, Some(then))?;
+        Ok(tables.iter().copied().filter(|id| !now.has_same_table(then, *id)).collect())
     }
 
     fn check_identity(&self, newest: &Schema) -> Result<()> {
@@ -147,9 +172,9 @@ impl ports::Lake for Port<'_> {
         })
     }
 
-    fn has_moved_rows(&self, after: SnapshotId, tables: &[TableId]) -> Result<bool> {
+    fn moved_tables(&self, after: SnapshotId, tables: &[TableId]) -> Result<Vec<TableId>> {
         let activity = self.activity(after + 1, SnapshotId(i64::MAX))?;
-        Ok(activity.iter().flat_map(|one| one.tables(Change::MOVES)).any(|id| tables.contains(&id)))
+        Ok(activity.iter().flat_map(|one| one.tables(Change::MOVES)).filter(|id| tables.contains(id)).collect())
     }
 
     fn transact<T>(&self, commit: &Commit<'_>, routine: impl FnOnce(&mut dyn Transaction) -> Result<T>) -> Result<T> {
@@ -158,9 +183,12 @@ impl ports::Lake for Port<'_> {
             |ids: &[TableId]| -> Vec<&Table> { ids.iter().filter_map(|id| Some(&**schema.tables.get(id)?)).collect() };
         let (tables, unsorted) = (&find(commit.tables), &find(commit.unsorted));
         let internal = Some(&store.internal).filter(|_| commit.style != Style::Inlining);
-        let plan = Plan { internal, message: commit.message, snapshot: *snapshot, schema, tables, unsorted };
+        let (message, partitions) = (commit.message, &self.partitions);
+        let plan = Plan { internal, message, snapshot: *snapshot, schema, tables, unsorted, partitions };
         self.with(|connection| {
-            let value = store.lake.transact(connection, &plan, routine)?;
+            let outcome = store.lake.transact(connection, &plan, routine);
+            partitions.take();
+            let value = outcome?;
             // The commit stands. What fails here is found again before the next, and by maintenance.
             let _ = store.mend_after(connection, commit);
             Ok(value)
@@ -173,11 +201,25 @@ impl DataFiles for Port<'_> {
         self.with(|connection| LakeFiles(&self.store.lake, connection).is_missing(path))
     }
 
-    fn is_named(&self, path: &str, size: u64) -> Result<bool> {
-        self.with(|connection| LakeFiles(&self.store.lake, connection).is_named(path, size))
+    fn is_named(&self, file: &NewFile) -> Result<bool> {
+        self.with(|connection| LakeFiles(&self.store.lake, connection).is_named(file))
     }
 
-    fn put_back(&self, copy: &FileCopy) -> Result<()> {
-        self.with(|connection| LakeFiles(&self.store.lake, connection).put_back(copy))
+    fn back_up(&self, owner: &str, files: &[NewFile]) -> Result<()> {
+        self.with(|connection| LakeFiles(&self.store.lake, connection).back_up(owner, files))
+    }
+
+    fn put_back(&self, owner: &str, file: &NewFile) -> Result<bool> {
+        self.with(|connection| {
+            let files = LakeFiles(&self.store.lake, connection);
+            match self.store.backups.bytes_of(owner, file)? {
+                Some(bytes) => files.write(&file.path, &bytes).map(|()| true),
+                None => files.put_back(owner, file),
+            }
+        })
+    }
+
+    fn discard_backups(&self, owner: &str) -> Result<()> {
+        self.with(|connection| LakeFiles(&self.store.lake, connection).discard_backups(owner))
     }
 }

@@ -3,12 +3,12 @@
 use super::Position;
 use super::port::Port;
 use crate::data::{Batch, Changes, Entry};
-use crate::ducklake::Schema;
+use crate::ducklake::{Schema, holds_deletes};
 use crate::error::{Error, Result};
 use crate::ids::Lsn;
 use crate::pending::{self, Net, Resolved, letters};
-use crate::{fault, system_tables};
-use lakefront_core::ports::Tables;
+use crate::{disk, fault, system_tables};
+use lakefront_core::ports::{NewFile, Tables};
 
 impl Tables for Port<'_> {
     type Net = Net;
@@ -21,14 +21,24 @@ impl Tables for Port<'_> {
     fn fold(&self, steps: Vec<Changes>) -> Result<Net> {
         let joined = Changes::concat(&steps)?;
         drop(steps);
-        pending::fold(&joined)
+        Net::of(&joined)
     }
 
-    fn apply(&self, position: &Position, net: &Net) -> Result<()> {
+    fn apply(&self, position: &Position, net: &Net, room: u64) -> Result<()> {
+        self.note_partitions(&position.schema, net)?;
         self.with(|connection| {
-            let doubts = self.store.doubts(connection, position, &net.table)?;
-            pending::apply(connection, self.store.attachment(), net, &doubts)
+            let (store, table) = (self.store, net.table());
+            let doubts = store.doubts(connection, position, table)?;
+            // A file in an object store passes through memory whole, to be backed up.
+            let must_be_small = net.patches.len() > 1 && disk::local_path(position.schema.folder(table)).is_none();
+            let patch_bytes = if must_be_small { store.lake.row_bytes(connection, table.id)? } else { 0 };
+            net.pieces(room, patch_bytes)
+                .try_for_each(|piece| pending::apply(connection, store.attachment(), &piece, &doubts))
         })
+    }
+
+    fn repeated_bytes(&self, files: &[NewFile]) -> u64 {
+        files.iter().filter(|file| holds_deletes(&file.path)).map(|file| file.size).sum()
     }
 
     fn dead_letters(&self, dead: &[(Entry, Error)]) -> Result<Batch> {

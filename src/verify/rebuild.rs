@@ -8,8 +8,8 @@ use lakefront_core::ports::{Lock, Style};
 
 use crate::ducklake::{Activity, Change, Doubts, REPAIR};
 use crate::host::Connection;
-use crate::live::{Part, overlay};
-use crate::pending::{Net, Resolved, fold, resolve};
+use crate::live::{Layer, Overlay, Part, Shown, overlay_sql};
+use crate::pending::{Resolved, resolve};
 use crate::store::{Commit, Position, Store};
 use crate::{fault, sql, system_tables, time};
 
@@ -28,15 +28,13 @@ pub(super) fn rebuild(
         let table = position.schema.tables.get(&table_id).filter(|_| !position.schema.system_tables.is_empty());
         let table = table.ok_or_else(|| error!(Invalid, "the WAL has nothing of this table"))?;
         check_history(store, connection, position, table, base)?;
-        let net = replay(store, connection, position, table, base)?;
-        let stage = |net: &Net| -> Result<Vec<_>> {
-            let parts = [Part::Keys, Part::Rows, Part::Patches].into_iter();
-            parts.map(|part| Ok(connection.stage(part.of(net)?))).collect()
-        };
-        let staged = net.as_ref().map(stage).transpose()?.unwrap_or_default();
+        let layer = replay(store, connection, position, table, base)?;
+        let stage = |layer: &Layer| Part::ALL.map(|part| connection.stage(layer.part(part, &layer.outline)));
+        let staged: Vec<_> = layer.iter().flat_map(stage).collect();
         let path = table.path(attachment);
         let stored = Doubts::of_all(table).source(table, attachment, base);
-        let rows = overlay(&stored, net.as_ref(), |part| staged[part as usize].to_string());
+        let overlay = layer.and_then(|layer| Overlay::new(vec![Shown::whole(layer)]));
+        let rows = overlay_sql(&stored, overlay.as_ref(), |part| staged[part as usize].to_string());
         if dry_run {
             return connection.execute(&format!("SELECT count(COLUMNS(*)) FROM ({rows})"));
         }
@@ -94,7 +92,7 @@ fn replay(
     position: &Position,
     table: &Table,
     base: SnapshotId,
-) -> Result<Option<Net>> {
+) -> Result<Option<Layer>> {
     // Old watermarks are purged once the entries after them are.
     let then =
         system_tables::read_watermark(connection, store.attachment(), base).map_err(|cause| match cause.kind {
@@ -115,7 +113,7 @@ fn replay(
         let mut entries = entries?;
         entries.iter_mut().for_each(|entry| entry.steps.retain(|step| step.table.id == table.id));
         entries.retain(|entry: &Entry| !entry.steps.is_empty() && !dead.contains(&entry.lsn));
-        bytes += entries.iter().map(|entry| entry.size).sum::<u64>();
+        bytes += entries.iter().map(|entry| entry.weight).sum::<u64>();
         if bytes > store.tuning().max_pending_bytes {
             bail!(Invalid, "the entries to replay exceed max_pending_bytes: open the lake with a higher one");
         }
@@ -125,5 +123,5 @@ fn replay(
         bail!(Invalid, "WAL entry {} no longer fits the table: {cause}", entry.lsn);
     }
     let parts = resolved.tables.get(&table.id);
-    parts.map(|parts| fold(&Changes::concat(parts)?)).transpose()
+    parts.map(|parts| Layer::new(&Changes::concat(parts)?)).transpose()
 }

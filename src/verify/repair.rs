@@ -20,7 +20,7 @@ pub fn repair(store: &Store, connection: &Connection, access: &Access, dry_run: 
     let problems = verify(store, connection, access)?;
     let is_checked = !problems.iter().any(|problem| matches!(problem.subject, Subject::Unchecked));
     let backed_up = match dry_run || !is_checked {
-        true => store.node().backups()?.into_iter().map(|backup| backup.path).collect(),
+        true => store.node().backups()?.into_iter().map(|backup| backup.file.path).collect(),
         false => store.session(connection).put_back_lost_files()?,
     };
     let has_backup = |problem: &Problem| problem.kind == "missing_file" && backed_up.contains(&problem.object);

@@ -3,7 +3,7 @@
 use super::input::{self, Cells, Input, Names};
 use super::{Step, Verb, Write, defaults};
 use crate::coerce::{BadValue, Caster, Coerced, with_plain_zeros};
-use crate::data::{Changes, Column, Field, Op, Table, Type};
+use crate::data::{Changes, Column, Field, NullArrays, Op, Table, Type};
 use crate::ducklake::Schema;
 use crate::error::{Context, Result, bail, error};
 use crate::host::Connect;
@@ -11,6 +11,7 @@ use crate::pending::check_column;
 use crate::time::now_micros;
 use arrow::array::{Array, AsArray, UInt8Array, UInt64Array};
 use arrow::buffer::BooleanBuffer;
+use std::cell::RefCell;
 use std::sync::Arc;
 
 /// Leaves out the steps that have no rows.
@@ -69,6 +70,7 @@ fn check_step(
         ops: &ops,
         refuses_nulls,
         now,
+        nulls: RefCell::new(NullArrays::new(ops.len())),
     };
     let column = |(position, field): (usize, &Field)| {
         let column = rows.column(field, input.cells[position].as_ref(), table.key.contains(&position));
@@ -123,6 +125,7 @@ struct Rows<'a> {
     deletes: Option<BooleanBuffer>,
     refuses_nulls: bool,
     now: i64,
+    nulls: RefCell<NullArrays>,
 }
 
 impl Rows<'_> {
@@ -133,7 +136,7 @@ impl Rows<'_> {
             Some(cells) => {
                 self.caster.cast(&cells.column(&field.ty, skipped, self.caster.ignore_unknown)?, &field.ty)?
             }
-            None => Column::nulls(&field.ty, len),
+            None => self.nulls.borrow_mut().column(&field.ty),
         };
         if self.refuses_nulls
             && cells.is_some()

@@ -17,6 +17,9 @@ pub(super) struct Batch<'a, L: Tables> {
     /// The tables that are left out.
     pub waiting: BTreeSet<TableId>,
     resolved: Resolved<L::Step>,
+    /// Of the entries that it has taken, and the most that they may have. One entry alone may have more.
+    pub weight: u64,
+    room: u64,
     /// The sets of tables that share an entry.
     linked: BTreeSet<BTreeSet<TableId>>,
     /// The tables that the work under way, or the work that failed, is for.
@@ -25,8 +28,9 @@ pub(super) struct Batch<'a, L: Tables> {
 
 impl<'a, L: Tables> Batch<'a, L> {
     pub fn new(session: &'a Session<'a, L>, position: &'a Position<L::Schema>, waiting: BTreeSet<TableId>) -> Self {
-        let (resolved, linked, suspects) = Default::default();
-        Self { session, position, watermark: position.watermark.clone(), waiting, resolved, linked, suspects }
+        let (resolved, weight, linked, suspects) = Default::default();
+        let (watermark, room) = (position.watermark.clone(), session.node.pace.lock().room);
+        Self { session, position, watermark, waiting, resolved, weight, room, linked, suspects }
     }
 
     /// The LSN above which entries are pending for the tables that are not left out.
@@ -38,26 +42,34 @@ impl<'a, L: Tables> Batch<'a, L> {
     /// Takes entries up to `end`, as many as memory allows. Returns whether they are worth a commit.
     pub fn fill(&mut self, end: Lsn) -> Result<bool> {
         let Session { node, lake } = self.session;
-        // Decoded, joined and folded, a batch is in memory three times.
-        let quarter = node.limits.max_pending_bytes / 4;
-        let room = quarter.clamp(1 << 20, 64 << 20);
-        let (old, mut last, mut taken) = (&self.position.watermark, self.start(), 0);
-        while taken < room && last < end {
-            let mut entries = node.log().read(last, end, (room - taken).min(PAGE_BYTES))?;
-            last = entries.last().map_or(end, |entry| entry.lsn);
-            entries.retain(|entry| self.takes(entry));
-            taken += entries.iter().map(|entry| entry.size).sum::<u64>();
-            let spanning = entries.iter().filter(|entry| entry.steps.len() > 1);
-            self.linked.extend(spanning.map(|entry| entry.table_ids().collect()));
+        let mut last = end;
+        for page in node.log().pages_of(self.room.min(PAGE_BYTES), self.start(), end) {
+            let mut entries = Vec::new();
+            for entry in page? {
+                if self.weight > 0 && self.weight + entry.weight > self.room {
+                    last = entry.lsn - 1;
+                    break;
+                }
+                if self.takes(&entry) {
+                    self.weight += entry.weight;
+                    self.linked.extend((entry.steps.len() > 1).then(|| entry.table_ids().collect()));
+                    entries.push(entry);
+                }
+            }
             lake.resolve(&self.position.schema, &entries, &mut self.resolved).inspect_err(|_| {
                 self.suspects = entries.iter().flat_map(Entry::table_ids).collect();
             })?;
+            self.weight = self.weight.max(self.resolved.weight());
+            if last < end {
+                break;
+            }
         }
         self.watermark.advance(&self.waiting, last);
         // A table is held back only for the sake of others: to flush them, or to leave their writers room in the backlog.
+        let (old, quarter) = (&self.position.watermark, node.limits.max_pending_bytes / 4);
         let newly_held = self.watermark.held.iter().filter(|(id, _)| !old.held.contains_key(id));
         let newly_held: Option<u64> = newly_held.map(|(_, held)| held.bytes).reduce(|sum, bytes| sum + bytes);
-        let is_needless = taken == 0 && newly_held.is_some_and(|bytes| bytes < quarter);
+        let is_needless = self.weight == 0 && newly_held.is_some_and(|bytes| bytes < quarter);
         Ok(self.watermark != *old && !is_needless)
     }
 
@@ -76,7 +88,7 @@ impl<'a, L: Tables> Batch<'a, L> {
                 held_tables.entry(id).or_default().lsn = entry.lsn - 1;
             }
             let Some(Held { rows, bytes, .. }) = held_tables.get_mut(&id) else { continue };
-            let (more_rows, more_bytes) = (step.row_count(), entry.size / entry.steps.len() as u64);
+            let (more_rows, more_bytes) = (step.row_count(), entry.weight / entry.steps.len() as u64);
             match (is_applied, was_counted) {
                 (true, true) => (*rows, *bytes) = (rows.saturating_sub(more_rows), bytes.saturating_sub(more_bytes)),
                 (false, false) => (*rows, *bytes) = (*rows + more_rows, *bytes + more_bytes),
@@ -107,20 +119,35 @@ impl<'a, L: Tables> Batch<'a, L> {
             nets.push((id, lake.fold(steps)?));
         }
         self.suspects = self.resolved.dead.iter().flat_map(|(entry, _)| entry.table_ids()).collect();
+        let watched: &Vec<_> = &self.suspects.iter().copied().collect();
         let letters = lake.dead_letters(&self.resolved.dead)?;
         // What comes before and after the statements may fail on any table's files or statistics.
         let tables: &Vec<_> = &nets.iter().map(|(id, _)| *id).collect();
         self.suspects = tables.iter().copied().collect();
 
         let (message, watermark) = (&message(&self.watermark, ""), Some(&self.watermark));
-        self.session.commit(Commit { tables, unsorted, watermark, ..Commit::new(position, message) }, || {
+        let commit = Commit { tables, unsorted, watched, watermark, ..Commit::new(position, message) };
+        let ((), files) = self.session.commit_files(commit, || {
             lake.add_dead_letters(letters)?;
             for (id, net) in &nets {
                 self.suspects = [*id].into();
-                lake.apply(position, net)?;
+                lake.apply(position, net, self.room)?;
             }
             self.suspects.extend(tables);
-            Ok(row_count)
-        })
+            Ok(())
+        })?;
+        self.session.node.pace.lock().note_commit(self.weight, lake.repeated_bytes(&files));
+        Ok(row_count)
+    }
+
+    /// After a conflict: the suspects that others have changed under this batch, unless a rival has flushed.
+    pub fn contested(&self) -> Result<Vec<TableId>> {
+        let (then, now) = (self.position, self.session.position()?);
+        if now.history != then.history || now.watermark != then.watermark {
+            return Ok(Vec::new());
+        }
+        let tables: &Vec<_> = &self.suspects.iter().copied().collect();
+        let moved = self.session.lake.moved_tables(then.snapshot.id, tables)?;
+        Ok([moved, self.session.altered_tables(then, now.snapshot, tables)?].concat())
     }
 }

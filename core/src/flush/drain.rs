@@ -2,13 +2,16 @@
 
 use super::batch::Batch;
 use crate::clock::{WAIT_LIMIT, retry_conflicts};
-use crate::error::{Error, Kind, Result, bail};
+use crate::error::{Error, Kind, Reason, Result, bail, error};
 use crate::ids::{Lsn, SnapshotId, TableId};
 use crate::log::Gaps;
 use crate::node::Session;
 use crate::ports::{Position, Tables};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
+
+/// How many conflicts in a row a table may cause before the others go first.
+const MOST_CONFLICTS: u32 = 4;
 
 pub struct Flushed {
     /// Nothing is pending up to here.
@@ -39,16 +42,20 @@ impl Flushed {
 }
 
 /// Which tables a flush is for.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Scope {
+    #[default]
     All,
-    /// Those that an earlier flush has not held back.
+    /// All, but it soon gives up on a table that plain SQL keeps changing.
+    Retry,
+    /// As `Retry`, for those that an earlier flush has not held back.
     Healthy,
 }
 
 /// What one flush has learnt so far.
 #[derive(Default)]
 struct Drain {
+    scope: Scope,
     row_count: u64,
     /// The tables that it has given up on.
     waiting: BTreeSet<TableId>,
@@ -59,13 +66,15 @@ struct Drain {
     warned: BTreeSet<TableId>,
     /// The tables that are written without their sort order, which may be what they fail on.
     unsorted: Vec<TableId>,
+    /// By table, how many conflicts it has caused.
+    conflicts: BTreeMap<TableId, u32>,
     /// The clock's uptime at the first of the failures since the last commit.
     failing_since: Option<Duration>,
 }
 
 impl<L: Tables> Session<'_, L> {
     pub(super) fn drain(&self, end: Lsn, scope: Scope) -> Result<Flushed> {
-        let mut drain = Drain::default();
+        let mut drain = Drain { scope, ..Drain::default() };
         if scope == Scope::Healthy {
             drain.waiting.extend(self.position()?.watermark.held.keys());
         }
@@ -98,14 +107,21 @@ impl Drain {
         let outcome = if batch.start() < end { self.run(session, &mut batch, end) } else { Ok(false) };
         match outcome {
             Ok(has_committed) => {
-                self.failing_since = self.failing_since.filter(|_| !has_committed);
+                if has_committed {
+                    self.failing_since = None;
+                    self.conflicts.retain(|id, _| batch.waiting.contains(id));
+                }
                 if self.deferred.is_empty() {
                     self.waiting = batch.waiting;
                 }
                 Ok((!has_committed && self.deferred.pop().is_none()).then_some(position))
             }
+            Err(cause) if cause.kind == Kind::Conflict => self.give_way(&batch, cause).map(|()| None),
             // No table is to blame for these.
-            Err(cause) if matches!(cause.kind, Kind::Conflict | Kind::Closed | Kind::Unknown) => Err(cause),
+            Err(cause) if matches!(cause.kind, Kind::Closed | Kind::Unknown) => Err(cause),
+            Err(Error { reason: Some(Reason::OutOfMemory), .. }) if session.node.pace.lock().halve(batch.weight) => {
+                Ok(None)
+            }
             Err(cause) if batch.suspects.is_empty() => Err(cause),
             Err(cause) => self.narrow(&batch, cause, session.node.clock.uptime()).map(|()| None),
         }
@@ -121,6 +137,27 @@ impl Drain {
         }
         self.row_count += batch.commit(&self.unsorted)?;
         Ok(true)
+    }
+
+    /// Leaves out the tables that keep causing conflicts. Without any, it gives `cause` back for another attempt.
+    fn give_way<L: Tables>(&mut self, batch: &Batch<'_, L>, cause: Error) -> Result<()> {
+        let mut contested: BTreeSet<_> = batch.contested().unwrap_or_default().into_iter().collect();
+        contested.retain(|id| {
+            let count = self.conflicts.entry(*id).or_default();
+            *count += 1;
+            *count == MOST_CONFLICTS
+        });
+        if contested.is_empty() {
+            return Err(cause);
+        }
+        if self.scope == Scope::All {
+            self.deferred.push(contested);
+        } else {
+            let cause = error!(Conflict, "plain SQL keeps changing a table under its flush ({cause})");
+            self.troubles.extend(contested.iter().map(|id| (*id, cause.clone())));
+            self.waiting.extend(contested);
+        }
+        Ok(())
     }
 
     /// Tries again, then with half of the suspects, until one table is known to fail by itself.

@@ -6,7 +6,7 @@
 use super::Log;
 use crate::admission::{Answer, Append, SchemaFence, Sequence, unknown_outcome};
 use crate::clock::Bell;
-use crate::entry::{MAX_ENTRY_BYTES, Step};
+use crate::entry::{MAX_ENTRY_BYTES, Step, weigh};
 use crate::error::{Result, error, guard};
 use crate::ids::History;
 use parking_lot::{Mutex, MutexGuard};
@@ -44,8 +44,9 @@ pub(crate) struct Ticket<'a, S> {
     log: &'a Log<S>,
     waiter: Arc<Waiter>,
     is_answered: bool,
-    /// Of the entry, in bytes.
+    /// Of the entry in bytes, as it is stored and in memory.
     pub size: u64,
+    pub weight: u64,
 }
 
 enum Turn {
@@ -134,9 +135,10 @@ impl<S: Step> Log<S> {
     ) -> Result<Ticket<'_, S>> {
         let bytes = self.codec.encode(steps)?;
         let (size, row_count) = (bytes.len() as u64, steps.iter().map(Step::row_count).sum());
+        let weight = weigh(steps, &bytes);
         let waiter = Arc::new(Waiter { history, bell: Bell::default(), answer: Mutex::default() });
-        self.queue.lock().waiting.push_back((waiter.clone(), Append { fence, sequence, row_count, bytes }));
-        Ok(Ticket { log: self, waiter, is_answered: false, size })
+        self.queue.lock().waiting.push_back((waiter.clone(), Append { fence, sequence, row_count, weight, bytes }));
+        Ok(Ticket { log: self, waiter, is_answered: false, size, weight })
     }
 
     pub(crate) fn can_enqueue_at_once(&self, steps: &[S]) -> bool {

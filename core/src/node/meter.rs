@@ -36,7 +36,7 @@ impl<Schema, Step> Node<Schema, Step> {
     pub fn is_flush_due(&self) -> bool {
         let (backlog, limits) = (self.estimated_backlog(), &self.limits);
         // An entry that committed out of order may not have been counted, and then nothing says how old it is.
-        let is_old = backlog.age(&*self.clock).is_none_or(|age| age >= limits.flush_interval);
+        let is_old = backlog.age(&*self.clock).is_none_or(|age| age >= self.pace.lock().interval);
         backlog.last > backlog.flushed
             && (is_old || backlog.rows >= limits.flush_rows || backlog.bytes >= limits.max_pending_bytes / 2)
     }

@@ -1,6 +1,7 @@
 //! One process's part in a lake: what its writers, readers and flusher share. It runs no thread.
 
 mod meter;
+mod pace;
 mod position;
 mod rejoin;
 
@@ -22,6 +23,8 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
     pub flush_interval: Duration,
+    /// How far the interval may stretch while flushes are dear.
+    pub longest_flush_interval: Duration,
     pub flush_rows: u64,
     pub max_pending_bytes: u64,
 }
@@ -49,6 +52,7 @@ pub struct Node<Schema, Step> {
     pub(crate) clock: Arc<dyn Clock>,
     pub(crate) access: Access,
     pub(crate) limits: Limits,
+    pub(crate) pace: Mutex<pace::Pace>,
     lease: Lease,
     meter: Mutex<meter::Meter>,
     /// The newest that was loaded.
@@ -89,7 +93,22 @@ impl<Schema, Step> Node<Schema, Step> {
         let schema = Mutex::new(DatedSchema { history: shared.log.history(), version, schema: Arc::new(schema) });
         let lease = Lease::new(shared.holds.clone(), &*clock);
         let (meter, loading_schema, position, joined, rejoining, terms) = Default::default();
-        Self { shared, clock, access, limits, lease, meter, schema, loading_schema, position, joined, rejoining, terms }
+        let pace = Mutex::new(pace::Pace::new(limits));
+        Self {
+            shared,
+            clock,
+            access,
+            limits,
+            pace,
+            lease,
+            meter,
+            schema,
+            loading_schema,
+            position,
+            joined,
+            rejoining,
+            terms,
+        }
     }
 
     pub fn session<L: Lake<Schema = Schema, Step = Step>>(&self, lake: L) -> Session<'_, L> {

@@ -1,8 +1,8 @@
 //! Where the lake stands: its newest snapshot, with that snapshot's schema and watermark.
 
 use super::{Node, Session};
-use crate::clock::take_turn;
-use crate::error::Result;
+use crate::clock::{WAIT_LIMIT, poll, take_turn};
+use crate::error::{Result, error};
 use crate::ids::{History, Lsn};
 use crate::log::Gaps;
 use crate::ports::{Lake, Position, Snapshot};
@@ -71,8 +71,14 @@ impl<L: Lake> Session<'_, L> {
 
     /// The schema of any snapshot.
     pub fn schema_at(&self, snapshot: Snapshot) -> Result<Arc<L::Schema>> {
-        let known = self.node.known_schema((self.node.log().history(), snapshot.schema_version));
-        known.map_or_else(|| self.lake.load_schema(snapshot).map(Arc::new), Ok)
+        let history = self.node.log().history();
+        self.node.known_schema((history, snapshot.schema_version)).map_or_else(|| self.load(history, snapshot), Ok)
+    }
+
+    fn load(&self, history: History, snapshot: Snapshot) -> Result<Arc<L::Schema>> {
+        let known = self.node.schema.lock().clone();
+        let is_earlier = known.history == history && known.version < snapshot.schema_version;
+        self.lake.load_schema(snapshot, is_earlier.then_some(&known.schema)).map(Arc::new)
     }
 
     pub fn position(&self) -> Result<Position<L::Schema>> {
@@ -83,14 +89,18 @@ impl<L: Lake> Session<'_, L> {
     /// The end of the log, and then the position. So its snapshot knows every table that the entries name. Both are of
     /// one history.
     pub fn end_and_position(&self, gaps: Gaps) -> Result<(Lsn, Position<L::Schema>)> {
-        loop {
-            let history = self.node.log().history();
-            let end = self.node.log().end(gaps)?;
-            let position = self.position()?;
-            if position.history == history {
-                return Ok((end.max(position.watermark.lsn), position));
-            }
-        }
+        let (end, position) = self.in_one_history(|| Ok((self.node.log().end(gaps)?, self.position()?)))?;
+        Ok((end.max(position.watermark.lsn), position))
+    }
+
+    /// Repeats `read` until all of it is from one server. After a failover, numbers from the old one mean something else.
+    pub(crate) fn in_one_history<T>(&self, read: impl Fn() -> Result<T>) -> Result<T> {
+        let attempt = || {
+            let (history, value) = (self.node.log().history(), read()?);
+            Ok((self.node.log().history() == history).then_some(value))
+        };
+        poll(&*self.node.clock, WAIT_LIMIT, attempt)?
+            .ok_or_else(|| error!(Unavailable, "the connection to the WAL kept breaking for {WAIT_LIMIT:?}"))
     }
 
     pub(super) fn position_at(&self, history: History, snapshot: Snapshot) -> Result<Position<L::Schema>> {
@@ -115,7 +125,7 @@ impl<L: Lake> Session<'_, L> {
         if let Some(known) = node.known_schema((history, version)) {
             return Ok(known);
         }
-        let schema = Arc::new(self.lake.load_schema(snapshot)?);
+        let schema = self.load(history, snapshot)?;
         if node.schema.lock().date() < (history, version) {
             self.lake.check_identity(&schema)?;
             *node.schema.lock() = DatedSchema { history, version, schema: schema.clone() };

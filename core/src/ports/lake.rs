@@ -1,6 +1,6 @@
 //! The lake: a row of snapshots, to which anyone may commit, with or without lakefront.
 
-use super::{DataFiles, FileCopy, Guard};
+use super::{DataFiles, Guard, NewFile};
 use crate::clock::Timestamp;
 use crate::entry::{Entry, Resolved, Step};
 use crate::error::{Error, Result};
@@ -48,13 +48,16 @@ impl Stamp {
 
 /// A commit that is to be made.
 pub struct Commit<'a, S> {
-    /// What the work was planned on. If the schema has changed since, the outcome is a conflict.
+    /// What the work was planned on. The outcome is a conflict if one of `tables` or `watched` has been altered since.
+    /// If there are none, it is so after any change of the schema.
     pub position: &'a Position<S>,
     pub message: &'a str,
     /// The users' tables that it writes to.
     pub tables: &'a [TableId],
     /// Those of them whose sort order is not to be applied.
     pub unsorted: &'a [TableId],
+    /// Other tables whose columns the work rests on.
+    pub watched: &'a [TableId],
     /// Where the watermark moves to. Of two commits that give one, from the same position, only one succeeds.
     pub watermark: Option<&'a Watermark>,
     /// A lock that must still be held.
@@ -64,7 +67,8 @@ pub struct Commit<'a, S> {
 
 impl<'a, S> Commit<'a, S> {
     pub fn new(position: &'a Position<S>, message: &'a str) -> Self {
-        Self { position, message, tables: &[], unsorted: &[], watermark: None, lock: None, style: Style::Files }
+        let (tables, unsorted, watched, watermark, lock) = Default::default();
+        Self { position, message, tables, unsorted, watched, watermark, lock, style: Style::Files }
     }
 }
 
@@ -106,8 +110,8 @@ pub trait Transaction {
     /// Makes the files that it has written survive power loss.
     fn sync_files(&mut self) -> Result<()>;
 
-    /// Reads the files that were synced. Some may be a rival's.
-    fn copy_files(&mut self) -> Result<Vec<FileCopy>>;
+    /// The files that it has written, once they are synced. Some may be a rival's.
+    fn new_files(&mut self) -> Result<Vec<NewFile>>;
 
     /// An error means that the lake was not even asked.
     fn commit(&mut self, rivals: Rivals) -> Result<Outcome>;
@@ -132,7 +136,12 @@ pub trait Lake: DataFiles {
     /// `None` if the log's store can see the schema's version, and so checks it within each append.
     fn stamp(&self) -> Option<Stamp>;
 
-    fn load_schema(&self, snapshot: Snapshot) -> Result<Self::Schema>;
+    /// `known` is an earlier schema of the same history, whose tables need not be read again unless they have changed.
+    fn load_schema(&self, snapshot: Snapshot, known: Option<&Self::Schema>) -> Result<Self::Schema>;
+
+    /// Those of `tables` that may have been altered, renamed or dropped between `then` and the snapshot `now`. It may be
+    /// called within a transaction that began before `now`.
+    fn altered_tables(&self, then: &Self::Schema, now: Snapshot, tables: &[TableId]) -> Result<Vec<TableId>>;
 
     /// Fails if the newest schema shows that another lake has taken this one's place.
     fn check_identity(&self, newest: &Self::Schema) -> Result<()>;
@@ -154,8 +163,8 @@ pub trait Lake: DataFiles {
     /// Drops what it has cached by the ids of snapshots, which the lake will now use again.
     fn drop_caches(&self) -> Result<()>;
 
-    /// Whether a snapshot above `after` has deleted from one of these tables, or compacted one.
-    fn has_moved_rows(&self, after: SnapshotId, tables: &[TableId]) -> Result<bool>;
+    /// Those of `tables` that a snapshot above `after` has deleted from, or compacted.
+    fn moved_tables(&self, after: SnapshotId, tables: &[TableId]) -> Result<Vec<TableId>>;
 
     /// Runs `routine` in a new transaction, which is rolled back unless `routine` commits it.
     fn transact<T>(
@@ -182,7 +191,11 @@ pub trait Tables: Lake {
     /// `steps` are of one table, and in order.
     fn fold(&self, steps: Vec<Self::Step>) -> Result<Self::Net>;
 
-    fn apply(&self, position: &Position<Self::Schema>, net: &Self::Net) -> Result<()>;
+    /// It works on rows of about `room` bytes at a time.
+    fn apply(&self, position: &Position<Self::Schema>, net: &Self::Net, room: u64) -> Result<()>;
+
+    /// How many bytes of these files only repeat what older files hold.
+    fn repeated_bytes(&self, files: &[NewFile]) -> u64;
 
     fn dead_letters(&self, dead: &[(Entry<Self::Step>, Error)]) -> Result<Self::DeadLetters>;
 

@@ -66,7 +66,7 @@ pub struct Growth {
     pub flushed: Lsn,
     /// Of the last entry, or the trim floor if that is higher.
     pub last: Lsn,
-    /// The rows, bytes and greatest age of the entries that were counted.
+    /// The rows, weight and greatest age of the entries that were counted.
     pub rows: u64,
     pub bytes: u64,
     pub age: Option<Duration>,
@@ -103,13 +103,13 @@ pub trait LogStore: Send + Sync {
     /// How many entries lie above `after` and up to `until`.
     fn count(&self, after: Lsn, until: Lsn) -> Result<u64>;
 
-    /// How many entries there are up to `lsn`, and their bytes. It may take long.
+    /// How many entries there are up to `lsn`, and their bytes as they are stored. It may take long.
     fn size_up_to(&self, lsn: Lsn) -> Result<(u64, u64)>;
 
     /// Counts the entries above `flushed`. If that still is `known_flushed`, it leaves out those up to `known_last`.
     fn growth(&self, known_flushed: Lsn, known_last: Lsn) -> Result<Growth>;
 
-    /// The first entries above `after` and up to `until`, in order. It stops once they have `max_bytes`, or sooner,
+    /// The first entries above `after` and up to `until`, in order. It stops once they weigh `max_bytes`, or sooner,
     /// and gives none only if there are none.
     fn read(&self, after: Lsn, until: Lsn, max_bytes: u64) -> Result<Vec<StoredEntry>>;
 

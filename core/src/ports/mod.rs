@@ -7,7 +7,7 @@ mod lake;
 mod locks;
 mod log_store;
 
-pub use backups::{Backup, Backups, DataFiles, FileCopy};
+pub use backups::{Backup, Backups, DataFiles, NewFile};
 pub use consumers::{Consumer, Consumers, Cursor, Source};
 pub use holds::{Hold, Holds};
 pub use lake::{Commit, Lake, Newest, Outcome, Position, Rivals, Snapshot, Stamp, Style, Tables, Transaction};

@@ -40,7 +40,7 @@ pub struct Doubts {
     pub outdated: Vec<DataFile>,
 }
 
-/// By snapshot id, with the schema's version.
+/// By snapshot id, with the table's layout.
 type Known = BTreeMap<SnapshotId, (i64, Arc<Doubts>)>;
 
 /// By table id.
@@ -133,8 +133,8 @@ impl Lake {
         snapshot: Snapshot,
     ) -> Result<Arc<Doubts>> {
         let known = self.known_doubts.0.lock().get(&table.id).and_then(|known| {
-            let (id, (version, doubts)) = known.range(..=snapshot.id).next_back()?;
-            (*version == snapshot.schema_version).then(|| (*id, doubts.clone()))
+            let (id, (layout, doubts)) = known.range(..=snapshot.id).next_back()?;
+            (*layout == table.layout).then(|| (*id, doubts.clone()))
         });
         let doubts = match known {
             Some((id, doubts)) if id == snapshot.id => return Ok(doubts),
@@ -151,7 +151,7 @@ impl Lake {
         if known.len() >= MOST_KEPT {
             known.pop_first();
         }
-        known.insert(snapshot.id, (snapshot.schema_version, doubts.clone()));
+        known.insert(snapshot.id, (table.layout, doubts.clone()));
         Ok(doubts)
     }
 

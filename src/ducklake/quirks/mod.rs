@@ -1,6 +1,7 @@
 //! Workarounds for stock DuckLake. Each file begins with the fault that it is for, and can go when that is mended.
 
 pub mod backslashes;
+pub mod backups;
 pub mod buckets;
 pub mod doubts;
 pub mod host_settings;

@@ -1,90 +1,143 @@
-//! The files that an open transaction has written. DuckLake does not name them, never syncs them, and deletes them
-//! after any error from `COMMIT`, even if the catalog has committed. So they are found by listing, and copied.
+//! DuckLake does not name the files that an open transaction has written, and never syncs them. So they are found by
+//! listing: a file's name holds the time at which it was begun.
 
-use crate::data::{Batch, Type, row};
-use crate::ducklake::Lake;
-use crate::error::{Context, Result, error};
+use crate::data::Table;
+use crate::ducklake::compaction::renamed;
+use crate::ducklake::{Lake, Schema};
+use crate::error::{Context, Result};
 use crate::host::Connection;
-use crate::storage::data_path::{self, Depth};
+use crate::ids::TableId;
+use crate::storage::data_path::{self, Depth, file_name};
 use crate::time::now_micros;
 use crate::{disk, sql};
-use lakefront_core::ports::{DataFiles, FileCopy};
-use std::collections::{BTreeSet, HashSet};
+use lakefront_core::ports::NewFile;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::ErrorKind::NotFound;
-use std::path::{Path, PathBuf};
+use std::ops::Range;
+use std::path::Path;
 use std::time::Instant;
+
+/// A larger file in an object store is copied only once it is known not to be another writer's.
+const SMALL_BYTES: u64 = 8 << 20;
+
+/// By table id, the folders of the partitions that a transaction has written rows to, as [`Schema::partitions_of`] gives
+/// them. A table that is missing may have been written anywhere.
+pub type Partitions = HashMap<TableId, BTreeSet<String>>;
 
 /// Finds the files that were begun after it started. Some may be another writer's, which does no harm.
 pub(in crate::ducklake) struct Watch<'a> {
-    folders: Vec<&'a Path>,
-    old_files: HashSet<PathBuf>,
-    /// The folders that only DuckDB can reach.
-    remote: Vec<(&'a str, Depth)>,
-    data_path: &'a str,
+    lake: &'a Lake,
+    connection: &'a Connection,
+    schema: &'a Schema,
     started: (Instant, i64),
 }
 
 impl<'a> Watch<'a> {
-    pub fn start(connection: &Connection, lake: &'a Lake, folders: &[&'a str]) -> Result<Self> {
-        let remote: Vec<_> = folders.iter().filter(|folder| disk::local_path(folder).is_none()).collect();
-        let tables = if remote.is_empty() { Vec::new() } else { table_folders(connection, lake)? };
-        let with_depth = |folder: &&'a str| {
-            let mut owners = tables.iter().filter(|(path, _)| folder.ends_with(path)).peekable();
-            let is_flat = owners.peek().is_some() && owners.all(|(_, is_partitioned)| !is_partitioned);
-            (*folder, if is_flat { Depth::Folder } else { Depth::Subfolders })
-        };
-        let remote = remote.into_iter().map(with_depth).collect();
-        let folders: Vec<_> = folders.iter().filter_map(|folder| disk::local_path(folder)).collect();
-        let (old_files, started) = (list(&folders)?, (Instant::now(), now_micros()));
-        Ok(Self { old_files, folders, remote, data_path: &lake.data_path, started })
+    pub fn start(connection: &'a Connection, lake: &'a Lake, schema: &'a Schema) -> Self {
+        Self { lake, connection, schema, started: (Instant::now(), now_micros()) }
     }
 
-    /// Makes the new files survive power loss, and returns the local ones.
-    pub fn sync(&self) -> Result<Vec<PathBuf>> {
-        let files: Vec<_> = list(&self.folders)?.difference(&self.old_files).cloned().collect();
-        let mut folders: HashSet<&Path> = HashSet::new();
-        for file in &files {
-            // Another writer's file may be gone again.
-            disk::sync_path(file).or_else(|cause| if file.exists() { Err(cause) } else { Ok(()) })?;
-            // The folders may be new too, and may have been made by a process that died before it synced.
-            let root = self.folders.iter().find(|root| file.starts_with(root));
-            let depth = root.and_then(|root| file.strip_prefix(root).ok()).map_or(1, |rest| rest.components().count());
-            folders.extend(file.ancestors().skip(1).take(depth + 2).filter(|folder| folder.is_dir()));
+    /// Makes the new files of those of `tables` that are in a folder survive power loss, and returns them.
+    pub fn sync(&self, tables: &[&Table], partitions: &Partitions) -> Result<Vec<NewFile>> {
+        let (mut files, mut folders) = (Vec::new(), HashSet::new());
+        for (root, table) in self.roots(tables) {
+            let Some(local_root) = disk::local_path(root) else { continue };
+            for path in self.find(root, table, partitions)? {
+                let file = Path::new(&path);
+                // Another writer's file may be gone again.
+                disk::sync_path(file).or_else(|cause| if file.exists() { Err(cause) } else { Ok(()) })?;
+                // The folders may be new too, and may have been made by a process that died before it synced.
+                let depth = file.strip_prefix(local_root).map_or(1, |rest| rest.components().count());
+                folders.extend(file.ancestors().skip(1).take(depth + 2).filter(|up| up.is_dir()).map(Path::to_owned));
+                files.extend(data_path::size(self.connection, &path)?.map(|size| NewFile { path, size }));
+            }
         }
-        folders.into_iter().try_for_each(disk::sync_path)?;
+        folders.iter().try_for_each(|folder| disk::sync_path(folder)).map(|()| files)
+    }
+
+    /// The new files of those of `tables` that are in an object store. The transaction is on `attachment`.
+    pub fn remote_files(&self, attachment: &str, tables: &[&Table], partitions: &Partitions) -> Result<Vec<NewFile>> {
+        let mut files = Vec::new();
+        for (root, table) in self.roots(tables).filter(|(root, _)| disk::local_path(root).is_none()) {
+            let (mut large, found) = (Vec::new(), self.find(root, table, partitions)?);
+            for path in found {
+                let Some(size) = data_path::size(self.connection, &path)? else { continue };
+                let is_large = table.is_some() && size > SMALL_BYTES && !holds_deletes(&path);
+                if is_large { &mut large } else { &mut files }.push(NewFile { path, size });
+            }
+            if let Some(table) = table.filter(|_| !large.is_empty()) {
+                let names = sql::list(large.iter().map(|file| sql::literal(file_name(&file.path))));
+                let seen: Vec<String> = self.connection.value(&format!(
+                    "SELECT coalesce(list(DISTINCT name), []) FROM (SELECT parse_filename(filename) AS name FROM {})
+                     WHERE name IN ({names})",
+                    renamed(attachment, table)
+                ))?;
+                files.extend(large.into_iter().filter(|file| seen.iter().any(|name| name == file_name(&file.path))));
+            }
+        }
         Ok(files)
     }
 
-    /// Reads `local`, and the new files that are remote.
-    pub fn copies(&self, connection: &Connection, local: &[PathBuf]) -> Result<Vec<FileCopy>> {
-        let mut copies = Vec::new();
-        for file in local.iter().filter(|file| file.is_file()) {
-            match std::fs::read(file) {
-                Err(cause) if cause.kind() == NotFound => {}
-                bytes => {
-                    copies.push(FileCopy { path: file.display().to_string(), bytes: bytes.context(|| file.display())? })
-                }
-            }
-        }
-        for path in self.remote_files(connection)? {
-            copies.extend(data_path::read(connection, &path)?.map(|bytes| FileCopy { path, bytes }));
-        }
-        Ok(copies)
+    /// The folder of each table, and the one that holds the system tables.
+    fn roots<'b>(&'b self, tables: &'b [&'b Table]) -> impl Iterator<Item = (&'b str, Option<&'b Table>)> {
+        let system = self.schema.system_tables.first().map(|table| (parent(self.schema.folder(table)), None));
+        tables.iter().map(|table| (self.schema.folder(table), Some(*table))).chain(system)
     }
 
-    /// A name holds the time at which its file was begun. The span allows for a clock that was set meanwhile.
-    fn remote_files(&self, connection: &Connection) -> Result<BTreeSet<String>> {
-        let (now, elapsed) = (now_micros(), crate::time::micros(self.started.0.elapsed()));
-        let first = name_at(self.started.1.min(now - elapsed));
-        let last = name_at(now.max(self.started.1 + elapsed) + 1000);
-        let shared: String = first.chars().zip(last.chars()).take_while(|(a, b)| a == b).map(|(a, _)| a).collect();
-        let mut paths = BTreeSet::new();
-        for (folder, depth) in &self.remote {
-            paths.extend(data_path::find_below(connection, self.data_path, folder, &shared, *depth)?);
+    fn find(&self, root: &str, table: Option<&Table>, partitions: &Partitions) -> Result<BTreeSet<String>> {
+        let Some(table) = table else { return self.list(root, Depth::Subfolders) };
+        let Some(folders) = partitions.get(&table.id) else {
+            let is_flat = disk::local_path(root).is_none() && !self.was_ever_partitioned(table)?;
+            return self.list(root, if is_flat { Depth::Folder } else { Depth::Subfolders });
+        };
+        // Delete files lie in the table's own folder.
+        let is_flat = !self.schema.is_partitioned(table);
+        let mut found = if is_flat || table.is_keyed() { self.list(root, Depth::Folder)? } else { BTreeSet::new() };
+        for folder in folders {
+            let files = self.list(&format!("{root}{folder}"), Depth::Subfolders)?;
+            // DuckLake spells that folder otherwise, or makes none.
+            if files.is_empty() {
+                return self.list(root, Depth::Subfolders);
+            }
+            found.extend(files);
         }
-        paths.retain(|path| (first.as_str()..last.as_str()).contains(&file_name(path)));
-        Ok(paths)
+        Ok(found)
     }
+
+    fn was_ever_partitioned(&self, table: &Table) -> Result<bool> {
+        let schemes = self.lake.metadata("ducklake_partition_info");
+        self.connection.value(&format!("SELECT EXISTS (FROM {schemes} WHERE table_id = {})", table.id))
+    }
+
+    fn list(&self, folder: &str, depth: Depth) -> Result<BTreeSet<String>> {
+        let names = self.names();
+        let paths = match disk::local_path(folder) {
+            Some(folder) => list_folder(folder, depth)?,
+            None => {
+                let shared = names.start.chars().zip(names.end.chars()).take_while(|(a, b)| a == b).map(|(a, _)| a);
+                data_path::find_below(
+                    self.connection,
+                    &self.lake.data_path,
+                    folder,
+                    &shared.collect::<String>(),
+                    depth,
+                )?
+            }
+        };
+        let is_new = |name: &str| (names.start.as_str()..names.end.as_str()).contains(&name) && !name.ends_with(".tmp");
+        Ok(paths.into_iter().filter(|path| is_new(file_name(path))).collect())
+    }
+
+    /// The span allows for a clock that was set meanwhile.
+    fn names(&self) -> Range<String> {
+        let (now, elapsed) = (now_micros(), crate::time::micros(self.started.0.elapsed()));
+        name_at(self.started.1.min(now - elapsed))..name_at(now.max(self.started.1 + elapsed) + 1000)
+    }
+}
+
+/// Whether a file of DuckLake's says which rows of another are deleted.
+pub fn holds_deletes(path: &str) -> bool {
+    file_name(path).contains("-delete.")
 }
 
 /// How the name of a file that DuckLake begins at this time starts: with the milliseconds of a UUIDv7.
@@ -92,66 +145,21 @@ fn name_at(micros: i64) -> String {
     format!("ducklake-{:08x}-{:04x}", (micros / 1000) >> 16, (micros / 1000) & 0xffff)
 }
 
-fn file_name(path: &str) -> &str {
-    path.rsplit(['/', '\\']).next().unwrap_or(path)
+fn parent(folder: &str) -> &str {
+    let separators = ['/', '\\'];
+    folder.trim_end_matches(separators).trim_end_matches(|letter| !separators.contains(&letter))
 }
 
-/// The last part of each table's folder, and whether the table has ever been partitioned.
-fn table_folders(connection: &Connection, lake: &Lake) -> Result<Vec<(String, bool)>> {
-    let rows = connection.rows(&format!(
-        "SELECT path, table_id IN (SELECT table_id FROM {}) FROM {} WHERE end_snapshot IS NULL AND path <> ''",
-        lake.metadata("ducklake_partition_info"),
-        lake.metadata("ducklake_table"),
-    ))?;
-    rows.iter().map(|row| Ok((row.get(0)?, row.get(1)?))).collect()
-}
-
-fn list(folders: &[&Path]) -> Result<HashSet<PathBuf>> {
-    let mut files = HashSet::new();
-    let folders = folders.iter().filter(|folder| folder.is_dir());
-    for file in folders.flat_map(|folder| walkdir::WalkDir::new(folder).follow_links(true).min_depth(1)) {
+fn list_folder(folder: &Path, depth: Depth) -> Result<Vec<String>> {
+    let (mut paths, most) = (Vec::new(), if depth == Depth::Folder { 1 } else { usize::MAX });
+    for file in walkdir::WalkDir::new(folder).follow_links(true).min_depth(1).max_depth(most) {
         match file.map_err(std::io::Error::from) {
             Err(cause) if cause.kind() == NotFound => {}
-            file => drop(files.insert(file.context(|| "cannot list the data folder")?.into_path())),
+            Ok(file) if file.file_type().is_dir() => {}
+            file => paths.push(file.context(|| "cannot list the data folder")?.path().display().to_string()),
         }
     }
-    Ok(files)
-}
-
-/// A lake's data files, as one connection reaches them.
-pub struct LakeFiles<'a>(pub &'a Lake, pub &'a Connection);
-
-impl DataFiles for LakeFiles<'_> {
-    fn is_missing(&self, path: &str) -> Result<bool> {
-        match disk::local_path(path) {
-            Some(file) => Ok(!file.try_exists()?),
-            None => Ok(!data_path::exists(self.1, path)?),
-        }
-    }
-
-    fn is_named(&self, path: &str, size: u64) -> Result<bool> {
-        let names = |table| {
-            let (table, name) = (self.0.metadata(table), sql::literal(file_name(path)));
-            format!("EXISTS (FROM {table} WHERE file_size_bytes = {size} AND ends_with(path, {name}))")
-        };
-        self.1.value(&format!("SELECT {} OR {}", names("ducklake_data_file"), names("ducklake_delete_file")))
-    }
-
-    fn put_back(&self, FileCopy { path, bytes }: &FileCopy) -> Result<()> {
-        let Some(file) = disk::local_path(path) else {
-            let staged = self.1.stage(Batch::from_rows(&[("content", Type::Blob)], vec![row![&bytes[..]]])?);
-            return self.1.execute(&format!("COPY (FROM {staged}) TO {} (FORMAT blob)", sql::literal(path)));
-        };
-        let folder = file.parent().ok_or_else(|| error!(Corrupt, "a backup has the path {path}"))?;
-        let draft = disk::beside(file, &format!(".{}.tmp", uuid::Uuid::new_v4()));
-        let write = || {
-            std::fs::write(&draft, bytes)?;
-            disk::sync_path(&draft)?;
-            std::fs::rename(&draft, file)?;
-            disk::sync_path(folder)
-        };
-        write().inspect_err(|_| drop(std::fs::remove_file(&draft))).context(|| format!("cannot put back {path}"))
-    }
+    Ok(paths)
 }
 
 #[cfg(test)]

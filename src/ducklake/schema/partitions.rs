@@ -22,7 +22,7 @@ impl Partitioning {
         }
         let ids = schemes.iter().map(|row| Ok(row.get::<i64>(0)?.to_string())).collect::<Result<Vec<_>>>()?;
         for row in connection.rows(&format!(
-            "SELECT table_id, column_id, transform FROM {} WHERE partition_id IN ({}) ORDER BY column_id ASC",
+            "SELECT table_id, column_id, transform FROM {} WHERE partition_id IN ({}) ORDER BY partition_key_index ASC",
             lake.metadata("ducklake_partition_column"),
             sql::list(ids)
         ))? {
@@ -33,7 +33,37 @@ impl Partitioning {
 
     /// The columns that partition the table without a transform.
     pub fn plain_columns(&self) -> Vec<ColumnId> {
-        self.0.iter().filter(|(_, transform)| transform == "identity").map(|(id, _)| *id).collect()
+        let mut ids: Vec<_> =
+            self.0.iter().filter(|(_, transform)| transform == "identity").map(|(id, _)| *id).collect();
+        ids.sort();
+        ids
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// SQL for the folder that DuckLake gives a row whose columns are `c0, c1, ...`, within the table's. It ends before the
+    /// first bucket, since DuckLake does not always hash the right value. `None` if that leaves nothing.
+    pub fn folder_sql(&self, table: &Table) -> Option<String> {
+        let (mut names, mut parts) = (Vec::<String>::new(), Vec::new());
+        for (id, transform) in &self.0 {
+            let position = table.fields.iter().position(|field| field.id == *id)?;
+            let column = &table.fields[position].name;
+            let (name, value) = match transform.as_str() {
+                "identity" => (column, format!("c{position}")),
+                "year" | "month" | "day" | "hour" => (transform, format!("{transform}(c{position})")),
+                _ => break,
+            };
+            let is_taken = names.iter().any(|taken| taken.eq_ignore_ascii_case(name));
+            let name = if is_taken { format!("{name}_{column}") } else { name.clone() };
+            parts.push(format!(
+                "url_encode({}) || '=' || coalesce(url_encode({value}::VARCHAR), '__HIVE_DEFAULT_PARTITION__') || '/'",
+                sql::literal(&name)
+            ));
+            names.push(name);
+        }
+        Some(parts.join(" || ")).filter(|sql| !sql.is_empty())
     }
 
     /// Why no row of `table` can be written to `folder`, whatever its values.

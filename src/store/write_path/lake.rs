@@ -8,7 +8,7 @@ use crate::error::{Kind, Result, bail};
 use crate::host::{Connection, Pool};
 use crate::ids::{Lsn, TableId};
 use crate::log::check_size;
-use crate::pending::{self, Net, fold};
+use crate::pending::{self, Net};
 use crate::store::{Commit, Position, Store};
 use crate::system_tables::PathKind;
 use crate::time::retry_conflicts;
@@ -78,7 +78,7 @@ fn write(store: &Store, connection: &Connection, sequence: Option<&Sequence>, ch
         check_size(bytes)?;
         let mut by_table: BTreeMap<TableId, Vec<&Changes>> = BTreeMap::new();
         steps.iter().for_each(|step| by_table.entry(step.table.id).or_default().push(step));
-        let nets = by_table.values().map(|steps| fold(&Changes::concat(steps)?)).collect::<Result<Vec<_>>>()?;
+        let nets = by_table.values().map(|steps| Net::of(&Changes::concat(steps)?)).collect::<Result<Vec<_>>>()?;
         let tables: &Vec<_> = &by_table.into_keys().collect();
         let inlines = nets
             .iter()
@@ -86,15 +86,15 @@ fn write(store: &Store, connection: &Connection, sequence: Option<&Sequence>, ch
         let style = if inlines { Style::Inlining } else { Style::Files };
         // A lock in Postgres can be lost while its holder lives. So a write that relies on it also rewrites the watermark,
         // which two commits cannot both do.
-        let relies_on_lock = sequence.is_some() || nets.iter().any(|net| net.table.is_keyed());
+        let relies_on_lock = sequence.is_some() || nets.iter().any(|net| net.table().is_keyed());
         let watermark = Some(&position.watermark).filter(|_| relies_on_lock && store.postgres.is_some());
         let commit = Commit { tables, watermark, lock: Some(&lock), style, ..Commit::new(position, "write") };
-        store.commit(connection, commit, |attachment| {
+        store.commit_rows(connection, commit, &nets, |attachment| {
             if let Some(sequence) = sequence {
                 system_tables::set_producer(connection, attachment, &sequence.producer, Some(sequence.last))?;
             }
             for net in &nets {
-                pending::apply(connection, attachment, net, &*store.doubts(connection, position, &net.table)?)?;
+                pending::apply(connection, attachment, net, &*store.doubts(connection, position, net.table())?)?;
             }
             Ok(Written { bytes: bytes as u64, ..written })
         })
@@ -103,22 +103,22 @@ fn write(store: &Store, connection: &Connection, sequence: Option<&Sequence>, ch
 
 /// Whether the rows that `net` writes would read back if DuckLake inlined them. If not, they go into Parquet.
 fn inlines(store: &Store, connection: &Connection, position: &Position, net: &Net) -> Result<bool> {
-    let (fields, is_duckdb) = (&net.table.fields, matches!(store.lake().catalog, Catalog::DuckDb(_)));
+    let (fields, is_duckdb) = (&net.table().fields, matches!(store.lake().catalog, Catalog::DuckDb(_)));
     let are_fit = |batch: &Batch| batch.columns.iter().all(|column| can_inline(column, is_duckdb));
     if fields.iter().any(|field| field.ty.is_nested()) || !are_fit(&net.rows) || !are_fit(&net.patches) {
         return Ok(false);
     }
     // An update writes the cells that it leaves alone again.
     let is_at_risk =
-        |position: &usize| inlining_may_alter(&fields[*position].ty, is_duckdb) && !net.table.key.contains(position);
-    let cells = sql::list((0..fields.len()).filter(is_at_risk).map(|position| net.patched_column(position)));
+        |position: &usize| inlining_may_alter(&fields[*position].ty, is_duckdb) && !net.table().key.contains(position);
+    let cells = sql::list((0..fields.len()).filter(is_at_risk).map(|position| net.outline.patched_column(position)));
     if net.patches.len() == 0 || cells.is_empty() {
         return Ok(true);
     }
     let stored =
-        store.doubts(connection, position, &net.table)?.source(&net.table, store.attachment(), position.snapshot.id);
+        store.doubts(connection, position, net.table())?.source(net.table(), store.attachment(), position.snapshot.id);
     let patches = connection.stage(net.patches.clone());
-    let query = format!("SELECT {cells} FROM {stored} JOIN {patches} AS pending ON {}", net.same_key());
+    let query = format!("SELECT {cells} FROM {stored} JOIN {patches} AS pending ON {}", net.outline.same_key());
     match connection.query(&query) {
         // The table has changed meanwhile, which the commit will find out too.
         Err(cause) if cause.kind == Kind::Invalid => Ok(false),

@@ -25,7 +25,7 @@ impl WritePath for ThroughLog {
         let (held, Submission { sequence, patience, check }) = (&RefCell::default(), submission);
         store
             .node
-            .session(Port { store, via: Via::Pool(pool, held) })
+            .session(Port::new(store, Via::Pool(pool, held)))
             .write(sequence, patience, |schema| flushable(schema, check(&OnDemand::new(pool, held.take()), schema)?))
     }
 
