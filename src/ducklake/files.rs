@@ -6,6 +6,7 @@ use crate::error::{Context, Result};
 use crate::host::Connection;
 use crate::ids::{SnapshotId, TableId};
 use crate::sql;
+use crate::storage::data_path::file_name;
 use std::collections::{HashMap, HashSet};
 
 /// How many of a table's files one round of compaction looks at.
@@ -14,11 +15,15 @@ const MOST_FILES: usize = 20_000;
 /// A data file of the newest snapshot.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct DataFile {
+    pub id: i64,
     pub path: String,
     pub bytes: u64,
     pub rows: u64,
     /// How many rows its delete file names.
     pub deleted: u64,
+    /// The size of its delete file, and how often one has been written. That is zero until it has been counted.
+    pub delete_bytes: u64,
+    pub delete_writes: u64,
     /// The id of its first row, unless its rows carry their own.
     pub first_row_id: Option<i64>,
     /// Equal for the files of one partition.
@@ -34,8 +39,9 @@ pub struct FileTotals {
     pub small_count: u64,
     /// With its delete files.
     pub bytes: u64,
-    /// The most rows that are deleted from one file.
+    /// The most rows that are deleted from one file, and the size of the largest delete file.
     pub most_deleted: u64,
+    pub most_delete_bytes: u64,
 }
 
 const LIVE_FILES: &str = "
@@ -70,14 +76,24 @@ impl Lake {
         let query = format!(
             "SELECT data.table_id, count(*) AS files, count(*) FILTER (WHERE data.file_size_bytes < {small_bytes}) AS small,
                     CAST(sum(data.file_size_bytes + coalesce(deletes.file_size_bytes, 0)) AS BIGINT) AS bytes,
-                    coalesce(max(delete_count), 0) AS most_deleted
+                    coalesce(max(delete_count), 0) AS most_deleted, coalesce(max(deletes.file_size_bytes), 0) AS largest
              FROM {LIVE_FILES} GROUP BY 1"
         );
         let totals = self.catalog_rows(connection, &query)?.into_iter().map(|row| {
             let (count, small_count, bytes, most_deleted) = (row.get(1)?, row.get(2)?, row.get(3)?, row.get(4)?);
-            Ok((row.get(0)?, FileTotals { count, small_count, bytes, most_deleted }))
+            Ok((row.get(0)?, FileTotals { count, small_count, bytes, most_deleted, most_delete_bytes: row.get(5)? }))
         });
         totals.collect()
+    }
+
+    /// Of the newest snapshot's data and delete files, without their folders.
+    pub fn current_file_names(&self, connection: &Connection) -> Result<HashSet<String>> {
+        let query = "SELECT path FROM {ducklake_data_file} WHERE end_snapshot IS NULL
+                     UNION ALL SELECT path FROM {ducklake_delete_file} WHERE end_snapshot IS NULL";
+        self.catalog_rows(connection, query)?
+            .iter()
+            .map(|row| Ok(file_name(&row.get::<String>(0)?).to_owned()))
+            .collect()
     }
 
     /// What a row of the table takes in its files, on average.
@@ -108,7 +124,8 @@ impl Lake {
                  SELECT data.data_file_id, {} AS full_path, data.file_size_bytes, record_count,
                         coalesce(delete_count, 0) AS deleted, row_id_start,
                         (SELECT count(*) FROM {{ducklake_schema_versions}}
-                         WHERE table_id = {id} AND begin_snapshot <= data.begin_snapshot) AS layout, partition_id
+                         WHERE table_id = {id} AND begin_snapshot <= data.begin_snapshot) AS layout, partition_id,
+                        coalesce(deletes.file_size_bytes, 0) AS delete_bytes
                  FROM {LIVE_FILES} AND data.table_id = {id} AND (data.file_size_bytes < {small_bytes} OR delete_count > 0)
              ) AS files LEFT JOIN (
                  SELECT data_file_id, CAST(array_agg(partition_value ORDER BY partition_key_index) AS VARCHAR) AS partition_values
@@ -120,8 +137,20 @@ impl Lake {
         for row in self.catalog_rows(connection, &query)?.iter().rev() {
             if !held.contains(&row.get(0)?) {
                 let (path, bytes, rows, deleted) = (row.get(1)?, row.get(2)?, row.get(3)?, row.get(4)?);
-                let (first_row_id, layout, partition) = (row.get(5)?, row.get(6)?, row.get(8)?);
-                files.push(DataFile { path, bytes, rows, deleted, first_row_id, partition, layout });
+                let (first_row_id, layout, partition) = (row.get(5)?, row.get(6)?, row.get(9)?);
+                let (id, delete_bytes, delete_writes) = (row.get(0)?, row.get(8)?, 0);
+                files.push(DataFile {
+                    id,
+                    path,
+                    bytes,
+                    rows,
+                    deleted,
+                    delete_bytes,
+                    delete_writes,
+                    first_row_id,
+                    partition,
+                    layout,
+                });
             }
         }
         Ok(files)

@@ -77,6 +77,7 @@ pub struct Lake {
     /// DuckLake keeps a connection to the database for each commit that failed, until the lake is detached.
     failed_commits: Arc<AtomicUsize>,
     known_doubts: Arc<quirks::doubts::KnownDoubts>,
+    known_repeats: Arc<quirks::delete_files::KnownRepeats>,
 }
 
 impl Lake {
@@ -119,6 +120,7 @@ impl Lake {
             oid: Arc::new(AtomicI64::new(found.get(6)?)),
             failed_commits: Arc::default(),
             known_doubts: Arc::default(),
+            known_repeats: Arc::default(),
             name,
             catalog,
             path,

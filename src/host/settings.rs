@@ -34,9 +34,10 @@ const PINS: &[Pin] = &[
     vital(c"immediate_transaction_mode", "false"),
     preferred(c"Calendar", "gregorian"),
     preferred(c"disable_timestamptz_casts", "false"),
-    preferred(c"ducklake_max_retry_count", "10"),
-    preferred(c"ducklake_retry_backoff", "1.5"),
-    preferred(c"ducklake_retry_wait_ms", "100"),
+    // Against plain SQL that commits without a break, what counts is the number of attempts. These take 2 s at most.
+    preferred(c"ducklake_max_retry_count", "40"),
+    preferred(c"ducklake_retry_backoff", "1.1"),
+    preferred(c"ducklake_retry_wait_ms", "5"),
     preferred(c"ducklake_write_deletion_vectors", "false"),
     preferred(c"ieee_floating_point_ops", "true"),
     preferred(c"integer_division", "false"),

@@ -7,7 +7,7 @@ use super::tables::{LAST_USED, TABLES};
 use crate::data::{Row, Value, row};
 use crate::error::{Context, Result};
 use crate::ids::{ConnectionNumber, Lsn};
-use crate::pg::{Failure, Session, advisory_key};
+use crate::pg::{Failure, Session, SharedSessions, advisory_key};
 use crate::sql;
 use lakefront_core::admission::{Answer, Append};
 use std::sync::Arc;
@@ -21,7 +21,7 @@ const OBJECTS: &str = "
 
 pub struct PostgresLog {
     session: Arc<Session>,
-    slow: Session,
+    slow: SharedSessions,
     namespace: String,
     schema_version: String,
     appender: Appender,
@@ -32,7 +32,7 @@ impl PostgresLog {
     pub fn new(session: Arc<Session>, namespace: &str, schema_version: &str) -> Self {
         let appender = Appender::new(|sql| expand(sql, namespace, schema_version));
         let (namespace, schema_version) = (namespace.into(), schema_version.into());
-        Self { slow: session.sibling(), session, namespace, schema_version, appender }
+        Self { slow: SharedSessions::beside(session.clone()), session, namespace, schema_version, appender }
     }
 
     pub fn exists_in(session: &Session, namespace: &str) -> Result<bool> {
@@ -104,13 +104,7 @@ impl Driver for PostgresLog {
     }
 
     fn slow_query(&self, sql: &str, parameters: &[Value]) -> Result<Vec<Row>> {
-        let connection = self.slow.connection();
-        let rows = self.slow.query(&self.expand(sql), parameters)?;
-        // If the new connection leads to another server, the main one is dead too. This finds that out.
-        if self.slow.connection() != connection {
-            self.query("SELECT 1", &[])?;
-        }
-        Ok(rows)
+        self.slow.query(&self.expand(sql), parameters)
     }
 
     fn revision(&self) -> Result<usize> {

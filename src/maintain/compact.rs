@@ -1,6 +1,6 @@
 //! Merges small files, and rewrites those with many deleted rows, in commits of bounded size.
 
-use super::plan::{BATCH_BYTES, CROWD, Effort, MANY_DELETED, Policy, SMALL_BYTES, is_dead};
+use super::plan::{BATCH_BYTES, CROWD, DEAR_DELETE_BYTES, Effort, MANY_DELETED, Policy, SMALL_BYTES, is_dead};
 use super::{Done, Run, first_line};
 use crate::data::Table;
 use crate::ducklake::compaction::{self, Merge};
@@ -84,7 +84,11 @@ fn each_table<'a>(
             wanted.extend(matches!(has_outdated, Ok(true)).then_some(Compaction::rewrite_outdated as Round));
             failure = failure.or(done.note_failure(table, has_outdated.map(drop))?);
         }
-        if totals.get(&table.id).is_some_and(|totals| totals.small_count >= files || totals.most_deleted >= deleted) {
+        if totals.get(&table.id).is_some_and(|totals| {
+            totals.small_count >= files
+                || totals.most_deleted >= deleted
+                || totals.most_delete_bytes >= DEAR_DELETE_BYTES
+        }) {
             wanted.extend(rounds);
         }
         if wanted.is_empty() {
@@ -156,7 +160,11 @@ impl<'a> Compaction<'a> {
         let lock = locked.then(|| self.lock()).transpose()?;
         let position = store.position(connection)?;
         let Some(table) = position.schema.tables.get(&self.table_id).cloned() else { return Ok(None) };
-        let files = store.lake().files_to_compact(connection, &position.schema, &table, self.policy.small_bytes)?;
+        let (lake, policy) = (store.lake(), self.policy);
+        let mut files = lake.files_to_compact(connection, &position.schema, &table, policy.small_bytes)?;
+        let matters = |file: &DataFile, most| policy.is_dear(file, most) && !policy.is_wasteful(file);
+        // A rival's flush removes the delete file that it replaces. The next look counts the new one.
+        let _ = lake.count_delete_writes(connection, (&position.schema, &table), &mut files, matters);
         Ok(Some(Survey { position, table, files, lock }))
     }
 

@@ -14,6 +14,10 @@ const BATCH_FILES: usize = 500;
 pub const CROWD: usize = 8;
 /// So they are with this many rows deleted from a file.
 pub const MANY_DELETED: u64 = 50_000;
+/// A smaller delete file costs a flush less than its commit does.
+pub const DEAR_DELETE_BYTES: u64 = 64 << 10;
+/// Maintenance writes a file anew if this many more flushes would spend as much on its delete file.
+const FLUSHES_AHEAD: u64 = 64;
 /// Below this, a file costs less to copy than to open.
 const TINY_BYTES: u64 = 128 << 10;
 
@@ -61,10 +65,18 @@ impl Policy {
         (if self.effort == Effort::Crowded { is_crowded && count >= CROWD / 2 } else { count >= 2 }).then_some(files)
     }
 
-    /// Whether a quarter or more of a file's rows are deleted, but not all.
+    /// Whether a file is worth writing anew, as a quarter or more of its rows are deleted or its delete file is dear.
     pub fn is_wasteful(self, file: &DataFile) -> bool {
         let least = if self.effort == Effort::Crowded { MANY_DELETED } else { 1 };
-        file.deleted >= least && file.deleted * 4 >= file.rows && !is_dead(file)
+        let is_hollow = file.deleted >= least && file.deleted * 4 >= file.rows;
+        (is_hollow || self.is_dear(file, file.delete_writes)) && !is_dead(file)
+    }
+
+    /// Whether a delete file that was written so often, growing evenly, has cost as much as its data file would. A stream of
+    /// upserts writes the fewest bytes if the data file is written anew just then.
+    pub fn is_dear(self, file: &DataFile, writes: u64) -> bool {
+        let ahead = if self.effort == Effort::Crowded { 0 } else { FLUSHES_AHEAD };
+        file.delete_bytes >= DEAR_DELETE_BYTES && file.delete_bytes.saturating_mul(writes / 2 + ahead) >= file.bytes
     }
 
     /// The files of the next commit: whole groups while they fit, or else the start of the first.
@@ -131,6 +143,22 @@ mod tests {
             }
             assert!(most <= 12, "{most} small files");
             assert!(copied <= 8 * 120_960 * flush_bytes, "{} copies", copied / 120_960 / flush_bytes);
+        }
+    }
+
+    #[test]
+    fn a_stream_of_scattered_upserts_writes_near_the_fewest_bytes() {
+        for (bytes, growth) in [(250 << 20, 400), (25 << 20, 400), (250 << 20, 4000)] {
+            let after = |writes| DataFile {
+                rows: u64::MAX,
+                deleted: 1,
+                delete_bytes: growth * writes,
+                delete_writes: writes,
+                ..file(bytes)
+            };
+            let cost = |flushes: u64| bytes / flushes + growth * flushes / 2;
+            let chosen = (1..).find(|writes| policy(Effort::Crowded).is_wasteful(&after(*writes))).unwrap();
+            assert!(cost(chosen) * 100 <= (1..10_000).map(cost).min().unwrap() * 101);
         }
     }
 

@@ -4,10 +4,12 @@ mod client;
 mod conninfo;
 mod pooler;
 mod session;
+mod shared;
 mod values;
 
 pub use conninfo::{Settings, remember_password};
 pub use session::{Failure, Session};
+pub use shared::SharedSessions;
 
 /// The key of an advisory lock. It fits an `integer`, and is not negative.
 pub fn advisory_key(namespace: &str, purpose: &str) -> i64 {

@@ -29,9 +29,8 @@ impl Session {
         Self { settings, client: Mutex::new(None), connection: AtomicU64::new(0), on_reconnect: Mutex::new(None) }
     }
 
-    /// Another connection to the same database.
-    pub fn sibling(&self) -> Self {
-        Self::new(self.settings.clone())
+    pub(super) fn settings(&self) -> &Settings {
+        &self.settings
     }
 
     /// Rises with each new connection. The server has forgotten the locks of the earlier ones.

@@ -29,12 +29,13 @@ use crate::pg::Session;
 use crate::system_tables;
 use crate::system_tables::Settings;
 use lakefront_core::locks::Locks;
-use lakefront_core::ports::{Guard, Snapshot, Stamp, Style};
+use lakefront_core::ports::{Guard, Newest, Snapshot, Stamp, Style};
 use lakefront_core::{node, ports};
 use parking_lot::Mutex;
 use port::{Port, Via};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 pub type Node = node::Node<Schema, Changes>;
 pub type DatedSchema = node::DatedSchema<Schema>;
@@ -50,6 +51,8 @@ pub struct Store {
     holds: HoldTable,
     backups: BackupTable,
     tuning: Tuning,
+    /// As it was stored at that snapshot.
+    wal_retention: Mutex<Option<(Newest, Duration)>>,
     is_abandoned: AtomicBool,
     /// Whether the user attached the lake, and so will detach it.
     is_adopted: bool,

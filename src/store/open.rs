@@ -86,6 +86,7 @@ impl Store {
             holds,
             backups,
             tuning: options.tuning,
+            wal_retention: Mutex::default(),
             is_abandoned: false.into(),
             is_adopted,
             required: Mutex::new(required),

@@ -141,7 +141,13 @@ impl ports::Lake for Port<'_> {
     }
 
     fn wal_retention(&self) -> Result<Duration> {
-        Ok(self.with(|connection| self.store.settings(connection))?.wal_retention)
+        // So an idle lake leaves DuckLake's connection to Postgres alone, which then closes.
+        let newest = self.newest()?;
+        let known = self.store.wal_retention.lock().filter(|(at, _)| *at == newest);
+        let read = || self.with(|connection| Ok(self.store.settings(connection)?.wal_retention));
+        let retention = known.map_or_else(read, |(_, retention)| Ok(retention))?;
+        *self.store.wal_retention.lock() = Some((newest, retention));
+        Ok(retention)
     }
 
     fn check_write_path(&self) -> Result<()> {

@@ -11,9 +11,6 @@ from torture.workload import ORDERED_WRITERS, PLAIN_WRITER, STOCK
 READER = "reader"
 WRITERS = (*ORDERED_WRITERS, PLAIN_WRITER)
 
-# What docs/guarantees.md advises for a process that runs for long.
-SERVICE_SETTINGS = {"disable_database_invalidation": True, "enable_external_file_cache": False}
-
 # LSNs commit out of order far more often than they would by themselves.
 SLOW_APPENDS = """
     CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS
@@ -53,7 +50,8 @@ class Run:
         return f"{self._keys}; {self.lake.open_sql(**options)}"
 
     def child(self, **options):
-        return self.lake.child(**SERVICE_SETTINGS, **options)
+        # docs/guarantees.md advises this where connections to Postgres may be lost.
+        return self.lake.child(disable_database_invalidation=self.proxy is not None, **options)
 
     @contextlib.contextmanager
     def guest(self, *, failpoints=None):

@@ -1,4 +1,4 @@
-"""The torture run's processes without its faults, for ten minutes: whatever they hold must level off."""
+"""The torture run's processes without its faults and with DuckDB's defaults: whatever they hold must level off."""
 
 import argparse
 import statistics
@@ -12,9 +12,12 @@ from harness.postgres import Postgres
 from torture.run import Run
 from torture.workload import STOCK
 
+SAMPLES = 200
+MOST_MIB_A_MINUTE = 1
+"""What a process may gain in the second half. In the first, DuckDB's queues of freed buffers fill up to their bound."""
+
 # How much the last fifth of the run may lie above the middle one: a share, and an amount.
 ALLOWED = {
-    "memory, MiB": (0.1, 20),
     "threads": (0, 2),
     "open files": (0.1, 8),
     "Postgres connections": (0.1, 4),
@@ -23,41 +26,57 @@ ALLOWED = {
 }
 
 
-def measure(run):
-    processes = [Path(f"/proc/{child.process.pid}") for role, child in run.processes.items() if role != STOCK]
+def folders(run):
+    return {role: Path(f"/proc/{child.process.pid}") for role, child in run.processes.items() if role != STOCK}
+
+
+def memory(run):
+    """In MiB, by role."""
+    status = {role: (folder / "status").read_text() for role, folder in folders(run).items()}
+    return {role: int(text.split("VmRSS:")[1].split()[0]) / 1024 for role, text in status.items()}
+
+
+def counts(run):
     [(connections, entries, size)] = run.lake.wal(
         """SELECT (SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()), count(*),
                   pg_total_relation_size('{wal}') + pg_total_relation_size('lakefront.lakefront_spares') FROM {wal}"""
     )
-    return [
-        sum(int((process / "status").read_text().split("VmRSS:")[1].split()[0]) for process in processes) // 1024,
-        sum(len(list((process / "task").iterdir())) for process in processes),
-        sum(len(list((process / "fd").iterdir())) for process in processes),
-        connections,
-        entries,
-        size // 1024,
-    ]
+    held = [sum(len(list((folder / kind).iterdir())) for folder in folders(run).values()) for kind in ("task", "fd")]
+    return dict(zip(ALLOWED, [*held, connections, entries, size // 1024], strict=True))
+
+
+def show_fifths(name, series, remark=""):
+    fifths = [statistics.median(series[start : start + SAMPLES // 5]) for start in range(0, SAMPLES, SAMPLES // 5)]
+    print(f"{name:28}", *(f"{figure:8.0f}" for figure in fifths), remark)
+    return fifths
 
 
 parser = argparse.ArgumentParser(prog="make soak ARGS=", description=__doc__)
-parser.add_argument("--minutes", type=float, default=10)
+parser.add_argument("--minutes", type=float, default=20)
 parser.add_argument("--pause", type=float, default=0.05, help="seconds between a writer's calls")
 arguments = parser.parse_args()
 
 with tempfile.TemporaryDirectory() as folder, Postgres() as postgres, Lake("postgres", Path(folder), postgres) as lake:
     run = Run(lake, 0, pause=arguments.pause, maintain_interval="1 minute", retention="5 minutes")
     run.wait_for_progress()
-    samples = []
-    for _ in range(100):
-        time.sleep(arguments.minutes * 0.6)
+    minutes, memories, samples = [], [], []
+    for _ in range(SAMPLES):
+        time.sleep(arguments.minutes * 60 / SAMPLES)
         run.check_reports()
-        samples.append(measure(run))
-    print(f"{run.finish()} writes. The median in each fifth of the run, over four processes:")
+        minutes.append(time.monotonic() / 60)
+        memories.append(memory(run))
+        samples.append(counts(run))
+    print(f"{run.finish()} writes. The median in each fifth of the run:")
 
 growing = []
-for (name, (share, amount)), series in zip(ALLOWED.items(), zip(*samples, strict=True), strict=True):
-    fifths = [statistics.median(series[start : start + 20]) for start in range(0, 100, 20)]
-    print(f"{name:22}", *(f"{figure:8.0f}" for figure in fifths))
+for role in memories[0]:
+    name, series = f"memory of process {role}, MiB", [sample[role] for sample in memories]
+    gain = statistics.linear_regression(minutes[SAMPLES // 2 :], series[SAMPLES // 2 :]).slope
+    show_fifths(name, series, f"{gain:+.2f} a minute in the second half")
+    if gain >= MOST_MIB_A_MINUTE:
+        growing.append(name)
+for name, (share, amount) in ALLOWED.items():
+    fifths = show_fifths(name, [sample[name] for sample in samples])
     if fifths[4] > fifths[2] * (1 + share) + amount:
         growing.append(name)
-sys.exit(f"Still growing: {', '.join(growing)}" if growing else 0)
+sys.exit(f"Still growing: {'; '.join(growing)}" if growing else 0)

@@ -15,7 +15,7 @@ pub struct Snapshot {
     pub schema_version: i64,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Newest {
     pub snapshot: Snapshot,
     /// Given only by a lake that can move backwards while it is open, and then uses ids again. It tells those apart.

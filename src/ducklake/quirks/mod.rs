@@ -3,6 +3,7 @@
 pub mod backslashes;
 pub mod backups;
 pub mod buckets;
+pub mod delete_files;
 pub mod doubts;
 pub mod host_settings;
 pub mod inlined_nested;
