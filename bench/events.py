@@ -9,6 +9,7 @@ from harness import Child, Connection, Lake, rows, value
 COLUMNS = "(id BIGINT, status VARCHAR, amount DOUBLE)"
 PLAIN_TABLE = "CREATE TABLE events (id BIGINT, status TEXT, amount DOUBLE PRECISION)"
 """The same in Postgres itself."""
+SET_KEY = "CALL lakefront_set_key('lake', 'events', ['id'])"
 NO_FLUSH = {"flush_interval": "1 hour", "flush_rows": 10**9}
 ONE_THREAD = "SET threads = 1"
 """For a process that only writes. While another thread of DuckDB runs a call, the caller's spins."""

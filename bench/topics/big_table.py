@@ -3,6 +3,7 @@
 from bench.events import (
     COLUMNS,
     NO_FLUSH,
+    SET_KEY,
     PreparedInserter,
     check_rows,
     generated,
@@ -16,7 +17,6 @@ from bench.run import Bench
 from bench.timing import interleave
 from harness import Connection, rows, value
 
-SET_KEY = "CALL lakefront_set_key('lake', 'events', ['id'])"
 UPSERT = "CALL lakefront_upsert('lake', 'events', {id: %d, status: 'delivered', amount: 1e0})"
 MERGE = """MERGE INTO stock.events USING (VALUES (%d, 'delivered', 1e0)) new(id, status, amount) USING (id)
            WHEN MATCHED THEN UPDATE WHEN NOT MATCHED THEN INSERT"""

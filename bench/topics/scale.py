@@ -23,7 +23,7 @@ class Subject:
 
     def __init__(self, lake: Lake, row_count: int = USUAL_ROWS, pending: int = USUAL_PENDING) -> None:
         self.lake, self.row_count, self.pending = lake, row_count, pending
-        self.db = lake.open("lake", **NO_FLUSH)
+        self.db = lake.open("lake", **NO_FLUSH, max_pending_bytes=1 << 30)
         rows(self.db, f"CREATE TABLE lake.events {COLUMNS}; CALL lakefront_set_key('lake', 'events', ['id'])")
         rows(self.db, f"INSERT INTO lake.events {generated(0, row_count)}")
 

@@ -1,16 +1,25 @@
 //! The records of the backups of files that a commit to the lake is about to name, in the table `spares`.
 //!
-//! A record has the `part` -1. Format 1 of the log also allows a backup's bytes in the table, in parts from 0 on.
+//! A record has the `part` -1. Where a backup cannot lie beside the data files, its bytes follow in parts from 0 on.
 
 use crate::data::{Row, row};
 use crate::error::Result;
 use crate::log::Database;
 use lakefront_core::ports::{Backup, Backups, NewFile};
 
+/// Appends to a SQLite log wait while a part is written.
+const PART_BYTES: usize = 1 << 20;
+const INSERT: &str = "INSERT INTO {p}spares VALUES ($1, $2, $3, $4, {now}, $5) ON CONFLICT DO NOTHING";
+
 #[derive(Clone)]
 pub struct BackupTable(pub Database);
 
 impl BackupTable {
+    pub fn keep_bytes(&self, owner: &str, path: &str, bytes: &[u8]) -> Result<()> {
+        let keep = |(number, part)| self.0.slow_rows(INSERT, row![owner, path, number, bytes.len(), part]).map(drop);
+        bytes.chunks(PART_BYTES).enumerate().try_for_each(keep)
+    }
+
     /// `None` unless all of the backup's bytes are in the table.
     pub fn bytes_of(&self, owner: &str, file: &NewFile) -> Result<Option<Vec<u8>>> {
         let sql = "SELECT bytes FROM {p}spares WHERE owner = $1 AND path = $2 AND part >= 0 ORDER BY part";
@@ -22,8 +31,9 @@ impl BackupTable {
 
 impl Backups for BackupTable {
     fn add(&self, owner: &str, files: &[NewFile]) -> Result<()> {
-        let sql = "INSERT INTO {p}spares VALUES ($1, $2, -1, $3, {now}, $4) ON CONFLICT DO NOTHING";
-        files.iter().try_for_each(|file| self.0.slow_rows(sql, row![owner, &file.path, file.size, &[][..]]).map(drop))
+        files
+            .iter()
+            .try_for_each(|file| self.0.slow_rows(INSERT, row![owner, &file.path, -1i64, file.size, &[][..]]).map(drop))
     }
 
     fn all(&self) -> Result<Vec<Backup>> {

@@ -1,6 +1,7 @@
 //! Copies Arrow arrays into DuckDB vectors.
 
-use super::logical_type::decimal_bytes;
+use super::handle::Owned;
+use super::logical_type::{LogicalType, decimal_bytes};
 use super::vector_read::fixed_width;
 use crate::data::{Column, Type};
 use crate::error::{Result, bail};
@@ -17,8 +18,23 @@ pub unsafe fn write_vector(vector: ffi::duckdb_vector, column: &Column) -> Resul
     if *column.values.data_type() != column.ty.arrow() {
         bail!(Internal, "a column of type {} holds {}", column.ty, column.values.data_type());
     }
-    // SAFETY: the contract above, and the array has just been seen to be of that type.
-    unsafe { write(vector, column, None) }
+    // SAFETY: the contract above, and the array has just been seen to be of that type. A reference shares the buffers.
+    unsafe {
+        if !column.ty.is_nested() && !matches!(column.values.data_type(), DataType::LargeUtf8 | DataType::LargeBinary) {
+            return write(vector, column, None);
+        }
+        // The room for texts and lists in a query's own vector counts towards `memory_limit`. There the C API throws an
+        // exception, which would abort the process. A vector that we make has no such limit.
+        let ty = LogicalType::own(ffi::duckdb_vector_get_column_type(vector));
+        let own =
+            Owned::new(ffi::duckdb_create_vector(ty.raw(), ffi::duckdb_vector_size()), ffi::duckdb_destroy_vector);
+        if own.raw().is_null() {
+            bail!(Unavailable, "DuckDB has no room for a vector of type {}", column.ty);
+        }
+        write(own.raw(), column, None)?;
+        ffi::duckdb_vector_reference_vector(vector, own.raw());
+    }
+    Ok(())
 }
 
 /// DuckDB wants the fields of a NULL struct to be NULL too, so `inherited` carries the parent's NULLs down.

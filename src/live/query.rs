@@ -82,7 +82,11 @@ impl Live {
 pub fn overlay_sql(stored: &str, overlay: Option<&Overlay>, pending: impl Fn(Part) -> String) -> String {
     let Some(overlay @ Overlay { outline, .. }) = overlay else { return format!("FROM {stored}") };
     let join = |kind, part| format!("FROM {stored} {kind} JOIN {} AS pending ON {}", pending(part), outline.same_key());
-    let mut branches = vec![if outline.table.is_keyed() { join("ANTI", Part::Keys) } else { format!("FROM {stored}") }];
+    let mut branches = vec![match outline.table.key.first() {
+        // DuckDB hands a filter on the key to both sides of this join. An anti join would hash every pending key.
+        Some(key) => format!("SELECT lake_row.* {} WHERE pending.c{key} IS NULL", join("LEFT", Part::Keys)),
+        None => format!("FROM {stored}"),
+    }];
     if overlay.len(Part::Rows) > 0 {
         branches.push(format!("FROM {}", pending(Part::Rows)));
     }

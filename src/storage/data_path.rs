@@ -51,6 +51,11 @@ pub fn find(connection: &Connection, folder: &str, prefix: &str, depth: Depth) -
     }
 }
 
+/// DuckDB fails on a folder of the Data Lake with a `%` in its name, though not on one above it.
+pub fn can_list(folder: &str) -> bool {
+    !has_scheme(folder, &DATA_LAKE) || !folder.contains('%')
+}
+
 /// As [`find`], within a transaction, which any error would abort. Only `root` must exist.
 pub fn find_below(
     connection: &Connection,
@@ -105,7 +110,7 @@ pub fn copy(connection: &Connection, from: &str, to: &str) -> Result<()> {
     connection.execute(&format!("COPY (SELECT content FROM {}) TO {} (FORMAT blob)", look_up(from), sql::literal(to)))
 }
 
-/// With all that is in it, if it exists.
+/// With all that is in it, if it exists. In some object stores, such as Azure's, this does nothing.
 pub fn remove_folder(connection: &Connection, folder: &str) -> Result<()> {
     match disk::local_path(folder).map(std::fs::remove_dir_all) {
         Some(Err(cause)) if cause.kind() != NotFound => Err(cause.into()),

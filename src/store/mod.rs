@@ -2,6 +2,7 @@
 //!
 //! Its fields are private, so that whoever changes the lake goes through [`Store::commit`] and misses no step.
 
+mod files;
 mod mend;
 mod open;
 mod opening;
@@ -35,7 +36,7 @@ use parking_lot::Mutex;
 use port::{Port, Via};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub type Node = node::Node<Schema, Changes>;
 pub type DatedSchema = node::DatedSchema<Schema>;
@@ -50,6 +51,8 @@ pub struct Store {
     consumers: ConsumerTable,
     holds: HoldTable,
     backups: BackupTable,
+    /// Whether backups can be removed from the data path, and when that was found.
+    can_discard: Mutex<Option<(Instant, bool)>>,
     tuning: Tuning,
     /// As it was stored at that snapshot.
     wal_retention: Mutex<Option<(Newest, Duration)>>,

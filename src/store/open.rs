@@ -87,6 +87,7 @@ impl Store {
             backups,
             tuning: options.tuning,
             wal_retention: Mutex::default(),
+            can_discard: Mutex::default(),
             is_abandoned: false.into(),
             is_adopted,
             required: Mutex::new(required),

@@ -2,14 +2,14 @@
 
 use super::{Commit, Position, Store};
 use crate::data::{Changes, Table};
-use crate::ducklake::{Activity, Change, LakeFiles, Partitions, Plan, Schema};
+use crate::ducklake::{Activity, Change, Partitions, Plan, Schema};
 use crate::error::{Result, bail};
 use crate::host::{Connection, Pool, PooledConnection};
 use crate::ids::{SnapshotId, TableId};
 use crate::pending::Net;
 use crate::system_tables;
 use lakefront_core::flush::watermark_in;
-use lakefront_core::ports::{self, DataFiles, NewFile, Newest, Snapshot, Stamp, Style, Transaction};
+use lakefront_core::ports::{self, Newest, Snapshot, Stamp, Style, Transaction};
 use lakefront_core::watermark::Watermark;
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -199,33 +199,5 @@ impl ports::Lake for Port<'_> {
             let _ = store.mend_after(connection, commit);
             Ok(value)
         })
-    }
-}
-
-impl DataFiles for Port<'_> {
-    fn is_missing(&self, path: &str) -> Result<bool> {
-        self.with(|connection| LakeFiles(&self.store.lake, connection).is_missing(path))
-    }
-
-    fn is_named(&self, file: &NewFile) -> Result<bool> {
-        self.with(|connection| LakeFiles(&self.store.lake, connection).is_named(file))
-    }
-
-    fn back_up(&self, owner: &str, files: &[NewFile]) -> Result<()> {
-        self.with(|connection| LakeFiles(&self.store.lake, connection).back_up(owner, files))
-    }
-
-    fn put_back(&self, owner: &str, file: &NewFile) -> Result<bool> {
-        self.with(|connection| {
-            let files = LakeFiles(&self.store.lake, connection);
-            match self.store.backups.bytes_of(owner, file)? {
-                Some(bytes) => files.write(&file.path, &bytes).map(|()| true),
-                None => files.put_back(owner, file),
-            }
-        })
-    }
-
-    fn discard_backups(&self, owner: &str) -> Result<()> {
-        self.with(|connection| LakeFiles(&self.store.lake, connection).discard_backups(owner))
     }
 }

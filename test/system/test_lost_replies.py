@@ -1,6 +1,7 @@
 """Postgres commits, the reply is lost, and DuckLake deletes the files that its snapshot names."""
 
 import time
+from pathlib import Path
 
 import duckdb
 import pytest
@@ -39,6 +40,10 @@ def fill(db, *, keyed=True, partitioned=False):
 
 def spare_count(lake):
     return lake.wal("SELECT count(*) FROM lakefront.lakefront_spares")[0][0]
+
+
+def backup_files(lake):
+    return list(Path(lake.data_path).glob(".lakefront-backups/*/*"))
 
 
 def is_readable(db):
@@ -127,15 +132,62 @@ def test_spares_go_with_a_known_outcome_and_expire_otherwise(lake, proxy):
     fill(db)
     rows(db, UPSERT)
     rows(db, "CALL lakefront_flush('lake')")
-    assert spare_count(lake) == 0
+    assert (spare_count(lake), backup_files(lake)) == (0, [])
     rows(db, UPSERT)
     proxy.lose_commit()
     with pytest.raises(duckdb.Error, match="unknown"):
         rows(db, "CALL lakefront_flush('lake')")
-    assert spare_count(lake) > 0
+    assert spare_count(lake) == len(backup_files(lake)) > 0
+    assert all(file.stat().st_nlink == 2 for file in backup_files(lake))
+    assert lake.wal("SELECT sum(length(bytes)) FROM lakefront.lakefront_spares") == [(0,)]
     lake.wal("UPDATE lakefront.lakefront_spares SET kept_at = 0")
     wait_until(lambda: spare_count(lake) == 0, "the spares to expire")
+    assert backup_files(lake) == []
     assert rows(db, TOTALS) == [(150, 100)]
+
+
+def test_a_backup_that_is_kept_in_the_wal_is_put_back(lake):
+    db = lake.open(flusher=False, inlining_row_limit=0)
+    fill(db)
+    [file] = lake.parquet_files()
+    content = file.read_bytes()
+    file.unlink()
+    for part, piece in enumerate([content[:100], content[100:]]):
+        spare = f"'o', {literal(file)}, {part}, {len(content)}, {time.time_ns() // 1000}, '\\x{piece.hex()}'"
+        lake.wal(f"INSERT INTO lakefront.lakefront_spares VALUES ({spare})")
+    wait_until(file.exists, "the file to come back")
+    assert rows(db, TOTALS) == [(100, 0)]
+
+
+def test_maintenance_removes_old_backups_that_have_lost_their_record(lake):
+    db = lake.open()
+    old, young = (
+        Path(lake.data_path, ".lakefront-backups", f"{at:x}-1", "a.backup") for at in (1, time.time_ns() // 1000)
+    )
+    for file in (old, young):
+        file.parent.mkdir(parents=True)
+        file.touch()
+    rows(db, "CALL lakefront_maintain('lake')")
+    assert backup_files(lake) == [young]
+
+
+@pytest.mark.parametrize(
+    ("partitions", "option"),
+    [("ts, b", ""), ("month(ts), month(day), day", ""), ("f, bucket(3, id)", ""), ("b", "hive_file_pattern")],
+)
+def test_files_come_back_whatever_their_folders_are_called(lake, proxy, partitions, option):
+    db = lake.open()
+    rows(db, "SET GLOBAL TimeZone = 'Asia/Tokyo'")
+    rows(db, "CREATE TABLE lake.t (id BIGINT, v INTEGER, ts TIMESTAMPTZ, day DATE, b VARCHAR, f DOUBLE)")
+    rows(db, f"ALTER TABLE lake.t SET PARTITIONED BY ({partitions})")
+    if option:
+        rows(db, f"CALL lake.set_option('{option}', false)")
+    cells = "id: i, v: 1, ts: to_timestamp(2_678_000 * i), day: [DATE '2020-01-31'][i], b: 'ü =/%', f: 1e20 * i"
+    rows(db, f"SELECT lakefront_insert('lake', 't', list({{{cells}}})) FROM range(3) r(i)")
+    proxy.lose_commit()
+    with pytest.raises(duckdb.Error, match="unknown"):
+        rows(db, "CALL lakefront_flush('lake')")
+    assert rows(db, TOTALS) == [(3, 3)]
 
 
 @pytest.mark.parametrize("delivers", [True, False], ids=["reply", "request"])

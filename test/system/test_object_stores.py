@@ -40,6 +40,7 @@ def live_a_life(db, lake, replace):
         file = value(db, "SELECT filename FROM lake.t WHERE n = ?", n)
         replace(file, change)
         assert rows(db, "SELECT kind, object, mended FROM lakefront_repair('lake')") == [(kind, file, True)]
+    assert rows(db, "FROM glob(?) WHERE suffix(file, '.parquet.backup')", f"{lake.data_path}**") == []
     steps = "lakefront_maintain('lake', retention => '0 seconds', grace => '0 seconds')"
     assert rows(db, f"SELECT step, note FROM {steps} WHERE note NOTNULL") == []
     assert rows(db, "FROM lakefront_verify('lake')") == []
@@ -59,6 +60,28 @@ def test_flush_verify_and_repair_by_s3s_protocol(db, lake, s3, scheme, kind):
     lake.data_path = s3.bucket().replace("s3", scheme, 1) + "/data/"
     rows(db, secret(s3, kind))
     live_a_life(db, lake, replace)
+
+
+@pytest.mark.catalogs("postgres")
+def test_a_flush_backs_up_its_own_files_in_bounded_sizes_and_no_bulk_load(lake, s3):
+    lake.data_path, lake.options = f"{s3.bucket()}/data/", {"s3": s3.option(), "flusher": False}
+    stops = "flush.before_sync=1*return(stop);flush.before_commit=1*return(stop)"
+    flusher, stock = lake.spawn(max_pending_bytes=48 << 20, failpoints=stops), lake.connect(lakefront=False)
+    rows(stock, f"{s3.secret_sql()}; {lake.attach_sql()}; CALL lake.set_option('parquet_compression', 'uncompressed')")
+    wide = "SELECT range AS n, 0 AS v, repeat(md5(range::VARCHAR), 128) AS body FROM range({})"
+    rows(stock, f"CREATE TABLE lake.t AS {wide.format(5000)}")
+    rows(flusher, "CALL lakefront_set_key('lake', 't', ['n'])")
+    rows(flusher, "SELECT lakefront_update('lake', 't', list({n: range, v: 1})) FROM range(5000)")
+    flusher.start(flush)
+    flusher.wait_frozen()
+    rows(stock, f"INSERT INTO lake.t {wide.format('5000, 9000')}")
+    flusher.thaw()
+    flusher.wait_frozen()
+    large = "SELECT size >> 20 FROM read_blob(?) WHERE size > 1e6"
+    assert rows(stock, large, f"{lake.data_path}.lakefront-backups/**") == [(9,), (9,)]
+    flusher.thaw()
+    flusher.result()
+    assert rows(stock, "SELECT count(*), sum(v) FROM lake.t") == [(9000, 5000)]
 
 
 def test_flush_verify_and_repair_on_azures_data_lake(db, lake):

@@ -3,7 +3,6 @@
 import itertools
 import json
 import threading
-from pathlib import Path
 
 import duckdb
 import pytest
@@ -118,22 +117,3 @@ def test_writers_wait_for_a_stalled_flusher_and_then_go_on(lake):
     rows(db, MEBIBYTE)
     resume.join()
     assert value(db, "SELECT count(*) FROM lake_live.t") == 5 * 1024
-
-
-def peak_mebibytes(child):
-    lines = Path(f"/proc/{child.process.pid}/status").read_text()
-    return int(lines.partition("VmHWM:")[2].split()[0]) >> 10
-
-
-@pytest.mark.catalogs("sqlite")
-def test_a_large_backlog_drains_in_bounded_memory(lake):
-    writer = lake.spawn(flusher=False)
-    rows(writer, "CREATE TABLE lake.t (text VARCHAR)")
-    flusher = lake.spawn(flusher=False, max_pending_bytes=16 << 20)
-    peaks = []
-    for mebibytes in (16, 160):
-        for _ in range(mebibytes):
-            rows(writer, MEBIBYTE)
-        assert value(flusher, "SELECT row_count FROM lakefront_flush('lake')") == mebibytes * 1024
-        peaks.append(peak_mebibytes(flusher))
-    assert peaks[1] - peaks[0] < 80

@@ -28,6 +28,15 @@ impl LakeFiles<'_> {
         format!("{}{}.backup", self.folder(owner), file_name(&file.path))
     }
 
+    /// Finds out by trying whether backups can be removed from the data path again.
+    pub fn can_discard(&self) -> Result<bool> {
+        let (owner, file) = ("probe", NewFile { path: "probe".into(), size: 1 });
+        let path = self.backup_path(owner, &file);
+        self.write(&path, b"1")?;
+        self.discard_backups(owner)?;
+        self.is_missing(&path)
+    }
+
     /// Of the backups that exist.
     pub fn owners(&self) -> Result<BTreeSet<String>> {
         let paths = data_path::find(self.1, &format!("{}{FOLDER}", self.0.data_path), "", Depth::Subfolders)?;

@@ -94,8 +94,10 @@ impl<'a> Watch<'a> {
         let is_flat = !self.schema.is_partitioned(table);
         let mut found = if is_flat || table.is_keyed() { self.list(root, Depth::Folder)? } else { BTreeSet::new() };
         for folder in folders {
-            let files = self.list(&format!("{root}{folder}"), Depth::Subfolders)?;
-            // DuckLake spells that folder otherwise, or makes none.
+            let folder = &format!("{root}{folder}");
+            let files =
+                if data_path::can_list(folder) { self.list(folder, Depth::Subfolders)? } else { BTreeSet::new() };
+            // DuckLake may spell that folder otherwise, or make none.
             if files.is_empty() {
                 return self.list(root, Depth::Subfolders);
             }
