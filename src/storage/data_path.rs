@@ -118,7 +118,7 @@ pub fn remove_folder(connection: &Connection, folder: &str) -> Result<()> {
         // DuckDB's SQL deletes files only to make room for new ones, of which there are none here.
         None => connection.execute(&format!(
             "COPY (SELECT range AS a, 0 AS b FROM range(0)) TO {} (FORMAT csv, PARTITION_BY a, OVERWRITE)",
-            sql::literal(folder)
+            sql::literal(folder.trim_end_matches('/'))
         )),
     }
 }
