@@ -25,7 +25,7 @@ DEBUG := build/debug/extension/lakefront/lakefront.duckdb_extension
 CONDA := micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 
 .PHONY: release debug wheel demo followers shell test lint format simulate explore torture soak bench clean runtime tools servers clients
-.PHONY: test_git_install configure configure_ci set_duckdb_version set_duckdb_tag test_release test_debug
+.PHONY: test_catalogs test_git_install configure configure_ci set_duckdb_version set_duckdb_tag test_release test_debug
 # Both builds pass through the same file in target/.
 .NOTPARALLEL:
 
@@ -58,7 +58,11 @@ shell: release runtime
 
 test: release debug wheel tools servers clients
 	$(BIN)/python -m harness.with_postgres cargo test --release --locked --workspace $(UNOPTIMISED)
-	$(BIN)/python -m pytest -n 4 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest -n 4 --dist worksteal --catalogs one $(ARGS)
+
+# The tests that are for several kinds of catalog, on the kinds that `make test` has not picked.
+test_catalogs: release debug wheel tools servers clients
+	$(BIN)/python -m pytest -n 4 --dist worksteal --catalogs others $(ARGS)
 
 # pip builds everything anew, from what is committed.
 test_git_install: release tools

@@ -1,5 +1,6 @@
 """A DuckDB database in another process, which can be killed, frozen or made to hit fail points."""
 
+import gc
 import inspect
 import multiprocessing
 import multiprocessing.connection
@@ -125,6 +126,7 @@ def serve(descriptor: int) -> None:
     if "PYTEST_CURRENT_TEST" in os.environ:
         # DuckDB imports pandas at the first parameter, if it can. That takes longer than most of these processes work.
         sys.modules["pandas"] = None  # type: ignore[assignment]
+        gc.set_threshold(50_000)
     pipe = multiprocessing.connection.Connection(descriptor)
     db = connect(**pipe.recv())
     while (request := pipe.recv()) != "exit":

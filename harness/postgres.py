@@ -1,6 +1,9 @@
 """A throwaway Postgres server on loopback, with passwords and TLS."""
 
+import base64
 import contextlib
+import hashlib
+import hmac
 import os
 import shutil
 import subprocess
@@ -15,6 +18,15 @@ from psycopg.conninfo import make_conninfo
 from harness.engine import BUILD
 from harness.network import LOOPBACK, free_port
 from harness.sql import Row
+
+
+def quick_verifier(password: str) -> str:
+    """What Postgres stores of a password for SCRAM, with one round of hashing. The usual 4,096 slow every login."""
+    salt = os.urandom(16)
+    salted = hashlib.pbkdf2_hmac("sha256", password.encode(), salt, 1)
+    client, server = (hmac.digest(salted, name, "sha256") for name in (b"Client Key", b"Server Key"))
+    parts = (base64.b64encode(part).decode() for part in (salt, hashlib.sha256(client).digest(), server))
+    return "SCRAM-SHA-256$1:{}${}:{}".format(*parts)
 
 
 class Postgres:
@@ -138,7 +150,7 @@ class Postgres:
         (self.folder / "server.key").chmod(0o600)
 
     def _initialise(self) -> None:
-        (self.folder / "password").write_text(self.password)
+        (self.folder / "password").write_text(quick_verifier(self.password))
         (self.folder / "password").chmod(0o644)
         options = "--auth=scram-sha-256 --pwfile=password --encoding=UTF8 --locale=C --no-sync"
         self._run(self._programs / "initdb", "-D", self._data, "--username", self.user, *options.split())

@@ -34,6 +34,8 @@ class Repo:
         self._files = pyarrow.fs.LocalFileSystem()
         self.access: dict[str, object] = {}
         """Given to every call."""
+        self.settings: dict[str, Any] = {}
+        """DuckDB's, for every database and child."""
         self.stock_setup = "LOAD ducklake"
         if medium == "http":
             self.server = self._cleanup.enter_context(DavServer(folder / "served"))
@@ -52,10 +54,10 @@ class Repo:
         self._cleanup.close()
 
     def connect(self, **options: Any) -> Connection:
-        return self._cleanup.enter_context(connect(**options))
+        return self._cleanup.enter_context(connect(**{**self.settings, **options}))
 
     def child(self, **options: Any) -> Child:
-        child = Child(**options)
+        child = Child(**{**self.settings, **options})
         self._cleanup.callback(child.kill)
         return child
 

@@ -1,6 +1,9 @@
 """Fixtures for every test, and the collector of sqllogictest files. docs/contributing.md describes both."""
 
+import collections
+import gc
 import os
+import zlib
 
 import pytest
 import sqllogic
@@ -12,6 +15,27 @@ from harness.repo import Repo
 from harness.s3 import S3
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--catalogs",
+        choices=["all", "one", "others"],
+        default="all",
+        help="for a test of several kinds of catalog: run it on all, on one that its name picks, or on the others",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    wanted, cases = config.getoption("catalogs"), collections.defaultdict(list)
+    if wanted == "all":
+        return
+    for item in items:
+        kind = item.callspec.params.get("catalog_type", "") if hasattr(item, "callspec") else ""
+        cases[item.nodeid.replace(f"[{kind}", "[")].append(item)
+    picked = {kinds[zlib.crc32(name.encode()) % len(kinds)] for name, kinds in cases.items()}
+    config.hook.pytest_deselected(items=[item for item in items if (item in picked) != (wanted == "one")])
+    items[:] = [item for item in items if (item in picked) == (wanted == "one")]
+
+
 def pytest_configure():
     # The developer's own servers and keys must not reach a test.
     for name in [name for name in os.environ if name.startswith(("PG", "AWS_"))]:
@@ -20,6 +44,7 @@ def pytest_configure():
     # Each child would start numpy's threads, which spin, and compile the tests anew.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    gc.set_threshold(50_000)
     spare_busy_cores()
     # Before the workers start, which would race to install them.
     extension_directory()
@@ -65,9 +90,11 @@ def lake(catalog_type, tmp_path, request):
     """A place for a new lake, on each kind of catalog or on those of the `catalogs` mark."""
     server = request.getfixturevalue("postgres") if catalog_type == "postgres" else None
     with Lake(catalog_type, tmp_path / "lake", server) as place:
-        # DuckDB's threads cost a fifth more. A test has them on one catalog: SQLite, whose scans are most at risk.
+        # DuckDB's threads cost a third more. A test has them on one catalog: SQLite, whose scans are most at risk.
         kinds = catalogs_of(request.node)
-        if catalog_type != ("sqlite" if "sqlite" in kinds else kinds[-1]):
+        if request.node.get_closest_marker("one_thread") or catalog_type != (
+            "sqlite" if "sqlite" in kinds else kinds[-1]
+        ):
             place.settings["threads"] = 1
         yield place
 
@@ -83,4 +110,6 @@ def repo(medium, tmp_path, request):
     """A place for a new repository of versions."""
     server = None if medium in ("folder", "http") else request.getfixturevalue("s3")
     with Repo(medium, tmp_path, server) as place:
+        if request.node.get_closest_marker("one_thread"):
+            place.settings["threads"] = 1
         yield place

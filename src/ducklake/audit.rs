@@ -166,7 +166,7 @@ impl Lake {
             )
         };
         let leaf_ids: Vec<_> = wrong.iter().map(|wrong| wrong.leaf_id).collect();
-        self.widen_bounds(connection, (table, schema.version), &leaf_ids, &wrong.iter().map(void).collect::<String>())
+        self.widen_bounds(connection, (schema, table), &leaf_ids, &wrong.iter().map(void).collect::<String>())
     }
 }
 

@@ -12,6 +12,7 @@ use crate::{fault, sql, system_tables};
 use lakefront_core::ports::{NewFile, Outcome, Rivals, Snapshot, Transaction};
 use lakefront_core::watermark::Watermark;
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 
 /// What a transaction is going to do.
@@ -114,7 +115,8 @@ impl Transaction for Open<'_> {
 
     fn new_files(&mut self) -> Result<Vec<NewFile>> {
         let remote = self.watch.remote_files(self.attachment, self.plan.tables, &self.plan.partitions.borrow())?;
-        Ok([remote, self.synced.clone()].concat())
+        // A table that has taken the name of a renamed one shares its folder.
+        Ok(remote.into_iter().chain(self.synced.clone()).collect::<BTreeSet<_>>().into_iter().collect())
     }
 
     fn commit(&mut self, rivals: Rivals) -> Result<Outcome> {

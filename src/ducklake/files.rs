@@ -6,7 +6,6 @@ use crate::error::{Context, Result};
 use crate::host::Connection;
 use crate::ids::{SnapshotId, TableId};
 use crate::sql;
-use crate::storage::data_path::file_name;
 use std::collections::{HashMap, HashSet};
 
 /// How many of a table's files one round of compaction looks at.
@@ -84,16 +83,6 @@ impl Lake {
             Ok((row.get(0)?, FileTotals { count, small_count, bytes, most_deleted, most_delete_bytes: row.get(5)? }))
         });
         totals.collect()
-    }
-
-    /// Of the newest snapshot's data and delete files, without their folders.
-    pub fn current_file_names(&self, connection: &Connection) -> Result<HashSet<String>> {
-        let query = "SELECT path FROM {ducklake_data_file} WHERE end_snapshot IS NULL
-                     UNION ALL SELECT path FROM {ducklake_delete_file} WHERE end_snapshot IS NULL";
-        self.catalog_rows(connection, query)?
-            .iter()
-            .map(|row| Ok(file_name(&row.get::<String>(0)?).to_owned()))
-            .collect()
     }
 
     /// What a row of the table takes in its files, on average.

@@ -24,7 +24,7 @@ pub struct Schema {
     /// The names of the schemas that have macros.
     pub macro_schemas: Vec<String>,
     /// At which it was read.
-    snapshot_id: SnapshotId,
+    pub(super) snapshot_id: SnapshotId,
     ids: HashMap<(String, String), TableId>,
     described: HashMap<TableId, Arc<Described>>,
     keys: Arc<Keys>,

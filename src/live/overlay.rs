@@ -88,8 +88,12 @@ impl Overlay {
     pub fn new(mut layers: Vec<Shown>) -> Option<Self> {
         layers.retain(|shown| shown.rows.count_set_bits() > 0);
         let mut outline = layers.first()?.layer.outline.clone();
-        for Shown { layer, .. } in &layers {
-            outline.patched.extend(&layer.outline.patched);
+        // Only rows that show count, so that a pin's overlay has the same columns however it is cut into layers.
+        outline.patched.clear();
+        for shown @ Shown { layer, .. } in &layers {
+            let (first, updates) = (layer.span(Part::Patches).start, shown.rows_of(Part::Patches));
+            let is_set = |at: &&usize| updates.set_indices().any(|row| layer.folded.names(first + row, **at));
+            outline.patched.extend(layer.outline.patched.iter().filter(is_set));
             outline.unfilterable.extend(&layer.outline.unfilterable);
         }
         Some(Self { outline, layers })

@@ -13,13 +13,14 @@ use lakefront_core::entry::Step;
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 
-/// The newest changes are folded anew for each read, until they weigh this much. Then they become a layer that stays.
-const LAYER_WEIGHT: u64 = if cfg!(test) { 500 } else { 256 << 10 };
+const MOST_LAYER_WEIGHT: u64 = 256 << 10;
 
 /// The layers hold the changes above `after` and up to `end`.
 pub struct Stack {
     pub after: Lsn,
     pub end: Lsn,
+    /// The newest changes are folded anew for each read, until they weigh this much. Then they become a layer that stays.
+    layer_weight: u64,
     layers: Vec<Indexed>,
     /// Where each key shows: the number of its layer, and of its row there.
     places: HashTable<(u32, u32)>,
@@ -41,8 +42,16 @@ struct Addition {
 }
 
 impl Stack {
-    pub fn new(after: Lsn) -> Self {
-        Self { after, end: after, layers: Vec::new(), places: HashTable::new(), hasher: RandomState::new() }
+    pub fn new(after: Lsn, max_pending_bytes: u64) -> Self {
+        let layer_weight = MOST_LAYER_WEIGHT.min(max_pending_bytes / 1024);
+        Self {
+            after,
+            end: after,
+            layer_weight,
+            layers: Vec::new(),
+            places: HashTable::new(),
+            hasher: RandomState::new(),
+        }
     }
 
     /// `parts` are the table's changes in order, and no entry is split among them. `end` must not be below `self.end`.
@@ -53,7 +62,7 @@ impl Stack {
             let last = part.lsn(part.len() - 1);
             weight += part.weight();
             newest.push(part);
-            if weight >= LAYER_WEIGHT {
+            if weight >= self.layer_weight {
                 self.keep(self.prepare(&std::mem::take(&mut newest))?)?;
                 (self.end, weight) = (last, 0);
             }
@@ -166,9 +175,11 @@ mod tests {
         fn each_read_shows_the_changes_one_by_one(history in history(), entry_rows in 1..5usize, stride in 1..4usize) {
             let entry = |(lsn, rows): (u64, &[_])| Changes { lsns: vec![lsn; rows.len()].into(), ..changes(rows) };
             let parts: Vec<_> = (1..).zip(history.chunks(entry_rows)).map(entry).collect();
-            let mut stack = Stack::new(Lsn(0));
+            let mut stack = Stack::new(Lsn(0), 500 << 10);
             for end in (1..=parts.len()).step_by(stride) {
                 let overlay = Arc::new(stack.overlay(&parts, Lsn(end as u64)).unwrap().unwrap());
+                let at_once = Layer::new(&Changes::concat(&parts[..end]).unwrap()).unwrap();
+                assert_eq!(overlay.outline.patched, at_once.outline.patched);
                 let (lake, mut actual) = (start(), start());
                 for row in rows(&overlay, Part::Keys) {
                     actual.remove(&row.get(0).unwrap());
@@ -192,7 +203,7 @@ mod tests {
             let op = if lsn == 1 { Op::Upsert } else { Op::Update };
             Changes { lsns: vec![lsn].into(), ..changes(&[(op, 1, [Some(Some(lsn as i64)), None])]) }
         };
-        let mut stack = Stack::new(Lsn(0));
+        let mut stack = Stack::new(Lsn(0), 500 << 10);
         stack.overlay(&(1..=100).map(entry).collect::<Vec<_>>(), Lsn(100)).unwrap();
         assert!(stack.layers.len() > 10);
         assert_eq!(stack.layers.iter().map(|layer| layer.shown.rows.len()).sum::<usize>(), 1);

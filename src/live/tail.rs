@@ -68,7 +68,7 @@ impl Tail {
             self.outdated.remove(&table.id);
         }
         self.fetch(store, connection, &schema, pin.end)?;
-        self.fold(table, watermark, pin.end)
+        self.fold(store, table, watermark, pin.end)
     }
 
     /// An entry is applied whole or not at all, so a table's change also concerns those that share an entry with it.
@@ -107,20 +107,21 @@ impl Tail {
         Ok(())
     }
 
-    fn fold(&mut self, table: &Table, after: Lsn, end: Lsn) -> Result<Option<Overlay>> {
+    fn fold(&mut self, store: &Store, table: &Table, after: Lsn, end: Lsn) -> Result<Option<Overlay>> {
         let parts = self.parts.get(&table.id).map_or(&[][..], Vec::as_slice);
         if !table.is_keyed() {
             let layers = parts.iter().map(|part| Shown::whole(Layer::of_folded(part.between(after, end))));
             return Ok(Overlay::new(layers.collect()));
         }
-        let stack = self.stacks.entry(table.id).or_insert_with(|| Stack::new(after));
+        let new = || Stack::new(after, store.tuning().max_pending_bytes);
+        let stack = self.stacks.entry(table.id).or_insert_with(new);
         if stack.after < after {
-            *stack = Stack::new(after);
+            *stack = new();
         }
         if stack.after > after || stack.end > end {
-            return Stack::new(after).overlay(parts, end);
+            return new().overlay(parts, end);
         }
-        stack.overlay(parts, end).inspect_err(|_| *stack = Stack::new(after))
+        stack.overlay(parts, end).inspect_err(|_| *stack = new())
     }
 
     pub fn evict(&mut self, flushed: Lsn) {

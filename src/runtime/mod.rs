@@ -1,6 +1,5 @@
 //! What runs in the host: the lakes that a database has open, their threads, and the end of it all.
 
-mod file_cache;
 mod metrics;
 mod open_lake;
 mod replicas;
@@ -38,7 +37,6 @@ pub struct Database {
     lifecycle: Mutex<()>,
     /// Held while a replica opens, which may take long.
     replicating: Mutex<()>,
-    file_cache: Mutex<file_cache::FileCache>,
     monitor: Signal,
     /// The process in which the monitor runs. A forked child has to start its own.
     monitored_in: AtomicU32,
@@ -60,7 +58,6 @@ impl Database {
             lakes,
             lifecycle,
             replicating,
-            file_cache: Mutex::default(),
             monitor,
             monitored_in,
             loaded_in,
@@ -112,7 +109,7 @@ impl Database {
         }
         check_name_is_free(connection, &live::database_name(name))?;
         let (store, created) = Store::open(connection, name, &options)?;
-        let lake = Arc::new(OpenLake::new(store, options, self));
+        let lake = Arc::new(OpenLake::new(store, options, self.pool.clone()));
         lake.live.views.attach(connection).inspect_err(|_| drop(lake.store.close(connection)))?;
         // A view finds its lake here, from the moment it is made.
         self.lakes.write().insert(name.to_ascii_lowercase(), lake.clone());

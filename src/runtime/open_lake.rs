@@ -1,6 +1,5 @@
 //! One open lake: its store, its live views and its worker.
 
-use super::Database;
 use super::metrics::Counters;
 use super::replicas::Replicas;
 use super::sandbox::Sandbox;
@@ -16,7 +15,7 @@ use crate::symptom::Symptom;
 use lakefront_core::flush::{Flushed, Scope};
 use parking_lot::Mutex;
 use std::any::Any;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 pub struct OpenLake {
     pub store: Store,
@@ -29,7 +28,6 @@ pub struct OpenLake {
     /// What serves the lake to other programs. Dropping it finishes the requests under way.
     pub server: Mutex<Option<Box<dyn Any + Send>>>,
     pub(super) pool: Arc<Pool>,
-    pub(super) database: Weak<Database>,
     pub(super) worker: Worker,
     pub(super) replicas: Replicas,
     pub(super) upkeep: Upkeep,
@@ -38,8 +36,7 @@ pub struct OpenLake {
 }
 
 impl OpenLake {
-    pub(super) fn new(store: Store, mut options: OpenOptions, database: &Database) -> Self {
-        let pool = database.pool.clone();
+    pub(super) fn new(store: Store, mut options: OpenOptions, pool: Arc<Pool>) -> Self {
         Self {
             live: Live::new(&store.lake().name),
             store,
@@ -48,7 +45,6 @@ impl OpenLake {
             _in_use: pool.begin_use(),
             sandbox: Sandbox::default(),
             pool,
-            database: database.this.clone(),
             pending_letters: PendingLetters::default(),
             counters: Counters::default(),
             server: Mutex::default(),

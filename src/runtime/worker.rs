@@ -1,6 +1,6 @@
 //! A lake's two threads. The watcher does only what is quick, so the lease and the views never wait for the flusher.
 
-use super::{OpenLake, file_cache, shutdown};
+use super::{OpenLake, shutdown};
 use crate::error::{Error, Result};
 use crate::feed::CatalogWatch;
 use crate::host::{self, Signal};
@@ -31,7 +31,6 @@ const WATCHER: &[Duty] = &[
     Duty { name: "data path", period: Duration::from_secs(2), run: OpenLake::watch_sandbox },
     Duty { name: "backlog", period: Duration::ZERO, run: OpenLake::watch_backlog },
     Duty { name: "live views", period: Duration::from_millis(450), run: OpenLake::watch_schema },
-    Duty { name: "file cache", period: file_cache::LOOK_EVERY, run: OpenLake::watch_file_cache },
 ];
 
 /// A turn of these starts only in the holder of the lease, and not during a pause.
@@ -173,10 +172,6 @@ impl OpenLake {
                 .inspect_err(|_| *watch = CatalogWatch::new())?;
         }
         self.live.views.check_complete()
-    }
-
-    fn watch_file_cache(&self) -> Result<()> {
-        self.database.upgrade().map_or(Ok(()), |database| database.watch_file_cache())
     }
 
     fn watch_backlog(&self) -> Result<()> {

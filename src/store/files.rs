@@ -16,18 +16,19 @@ impl Port<'_> {
         self.with(|connection| work(LakeFiles(&self.store.lake, connection)))
     }
 
-    fn can_discard(&self) -> Result<bool> {
+    /// `None` if that cannot be found out now.
+    fn can_discard(&self) -> Result<Option<bool>> {
         if disk::local_path(&self.store.lake.data_path).is_some() {
-            return Ok(true);
+            return Ok(Some(true));
         }
         if let Some((_, can)) = self.store.can_discard.lock().filter(|(at, _)| at.elapsed() < TRUSTED_FOR) {
-            return Ok(can);
+            return Ok(Some(can));
         }
         // An error on this connection would end its transaction.
-        let other = self.with(|connection| connection.pool()?.get())?;
+        let Some(other) = self.second_connection()? else { return Ok(None) };
         let can = LakeFiles(&self.store.lake, &other).can_discard().unwrap_or(false);
         *self.store.can_discard.lock() = Some((Instant::now(), can));
-        Ok(can)
+        Ok(Some(can))
     }
 }
 
@@ -41,7 +42,7 @@ impl DataFiles for Port<'_> {
     }
 
     fn back_up(&self, owner: &str, new: &[NewFile]) -> Result<()> {
-        if self.can_discard()? {
+        if self.can_discard()? == Some(true) {
             return self.files(|files| files.back_up(owner, new));
         }
         new.iter().try_for_each(|NewFile { path, .. }| {
@@ -58,6 +59,6 @@ impl DataFiles for Port<'_> {
     }
 
     fn discard_backups(&self, owner: &str) -> Result<()> {
-        if self.can_discard()? { self.files(|files| files.discard_backups(owner)) } else { Ok(()) }
+        if self.can_discard()? == Some(false) { Ok(()) } else { self.files(|files| files.discard_backups(owner)) }
     }
 }

@@ -57,6 +57,11 @@ impl<'a> Port<'a> {
         }
     }
 
+    /// It does not wait, since the others may all be held by callers that wait for this one.
+    pub(super) fn second_connection(&self) -> Result<Option<PooledConnection>> {
+        self.with(|connection| Ok(connection.pool()?.get_for_stream().ok()))
+    }
+
     fn activity(&self, lo: SnapshotId, hi: SnapshotId) -> Result<Vec<Activity>> {
         self.with(|connection| self.store.activity(connection, lo, hi))
     }
@@ -114,7 +119,7 @@ impl ports::Lake for Port<'_> {
 
     fn altered_tables(&self, then: &Schema, now: Snapshot, tables: &[TableId]) -> Result<Vec<TableId>> {
         // This connection's transaction may not see that snapshot.
-        let other = self.with(|connection| connection.pool()?.get())?;
+        let Some(other) = self.second_connection()? else { return Ok(tables.to_vec()) };
         let now = Schema::load_after(&other, &self.store.lake, self.store.attachment(), now, Some(then))?;
         Ok(tables.iter().copied().filter(|id| !now.has_same_table(then, *id)).collect())
     }

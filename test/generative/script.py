@@ -39,7 +39,7 @@ def draw_setup(seed):
     chance = random.Random(f"setup {seed}")
     write_path = "lake" if seed // len(CATALOGS) % 3 == 2 else "wal"
     limit, threads = chance.choice([0, 2, 6, 6, 10_000]), chance.choice([1] * 7 + [3])
-    return Setup(CATALOGS[seed % len(CATALOGS)], write_path, limit, threads)
+    return Setup(CATALOGS[seed % len(CATALOGS)], write_path, limit, threads, chance.choice([1 << 20, 256 << 20]))
 
 
 def draw_steps(seed, world):

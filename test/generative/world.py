@@ -23,6 +23,8 @@ class Setup:
     write_path: str
     inlining_row_limit: int
     threads: int
+    max_pending_bytes: int
+    """Under a low one, live views fold a few rows into each layer."""
 
 
 @dataclass(frozen=True)

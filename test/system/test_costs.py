@@ -8,7 +8,7 @@ from workloads import NEVER, flush
 
 from harness import rows, status, value, wait_until
 
-pytestmark = pytest.mark.catalogs("duckdb")
+pytestmark = [pytest.mark.catalogs("duckdb"), pytest.mark.one_thread]
 
 KEY = "CALL lakefront_set_key('lake', 't', ['id'])"
 WIDE = f"CREATE TABLE lake.t (id BIGINT, {', '.join(f'c{n} BIGINT' for n in range(400))}); {KEY}"
@@ -113,21 +113,6 @@ def test_the_flusher_rewrites_it_once_the_deletes_have_cost_as_much(lake, encryp
         scatter(db, start, 1)
     wait_until(lambda: delete_bytes(db) < 10_000, "the rewrite")
     assert rows(db, "SELECT count(*), sum(v) FROM lake.t") == [(200_000, -25_017)]
-
-
-def test_the_file_cache_is_emptied_once_most_of_its_files_are_replaced(lake):
-    db = lake.open()
-    cached = "SELECT memory_usage_bytes FROM duckdb_memory() WHERE tag = 'EXTERNAL_FILE_CACHE'"
-    read_anew = (
-        "CREATE OR REPLACE TABLE lake.t AS SELECT hash(range) AS id FROM range({}); SELECT bit_xor(id) FROM lake.t"
-    )
-    rows(db, "SET prefetch_all_parquet_files = true")
-    rows(db, read_anew.format(1_200_000))
-    time.sleep(6)
-    assert value(db, cached) > 8 << 20
-    rows(db, read_anew.format(700_000))
-    wait_until(lambda: value(db, cached) < 8 << 20, "the cache to be emptied")
-    assert value(db, "SELECT current_setting('enable_external_file_cache')")
 
 
 @pytest.mark.catalogs("postgres")

@@ -8,6 +8,8 @@ import pytest
 from harness import ChildDied, rows, value
 from harness.proxy import Proxy
 
+pytestmark = pytest.mark.one_thread
+
 COMMIT_STEPS = ["before_sync", "before_commit", "after_commit"]
 MAINTAIN = (
     "CALL lakefront_maintain('lake', retention => '0 seconds', wal_retention => '0 seconds', grace => '0 seconds')"

@@ -5,6 +5,8 @@ import pytest
 
 from harness import rows, value
 
+pytestmark = pytest.mark.one_thread
+
 AT_ONCE = "retention => '0 seconds', wal_retention => '0 seconds', grace => '0 seconds'"
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from harness import literal, rows, value, wait_until
 
-pytestmark = pytest.mark.catalogs("sqlite", "postgres")
+pytestmark = [pytest.mark.catalogs("sqlite", "postgres"), pytest.mark.one_thread]
 
 ORDERS = [(1, "paid", 10), (3, "new", 30)]
 

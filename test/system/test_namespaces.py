@@ -7,7 +7,7 @@ import pytest
 
 from harness import rows, status, value
 
-pytestmark = pytest.mark.catalogs("postgres")
+pytestmark = [pytest.mark.catalogs("postgres"), pytest.mark.one_thread]
 
 
 def test_twenty_lakes_stay_apart(lake):

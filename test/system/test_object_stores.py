@@ -8,7 +8,7 @@ from harness import literal, rows, value
 from harness.azure import DataLake
 from harness.lake import close_quietly
 
-pytestmark = pytest.mark.catalogs("sqlite")
+pytestmark = [pytest.mark.catalogs("sqlite"), pytest.mark.one_thread]
 
 
 @pytest.fixture

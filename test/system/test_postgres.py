@@ -10,7 +10,7 @@ from workloads import CREATE, NEVER, before_and_after_a_flush, write, written
 from harness import rows, status, wait_until
 from harness.network import LOOPBACK
 
-pytestmark = pytest.mark.catalogs("postgres")
+pytestmark = [pytest.mark.catalogs("postgres"), pytest.mark.one_thread]
 
 OTHER_CLIENTS = (
     "pg_stat_activity WHERE datname = current_database() AND usename IS NOT NULL AND pid <> pg_backend_pid()"

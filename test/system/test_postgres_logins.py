@@ -12,7 +12,7 @@ from harness import Lake, literal, rows, value, wait_until
 from harness.network import LOOPBACK
 from harness.postgres import Postgres
 
-pytestmark = pytest.mark.catalogs("postgres")
+pytestmark = [pytest.mark.catalogs("postgres"), pytest.mark.one_thread]
 
 CERTIFICATES = """
 key="-newkey ec -pkeyopt ec_paramgen_curve:prime256v1"

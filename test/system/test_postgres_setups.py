@@ -7,7 +7,7 @@ from workloads import CREATE, before_and_after_a_flush, flush, write
 from harness import rows, status, value, wait_until
 from harness.pgbouncer import PgBouncer
 
-pytestmark = pytest.mark.catalogs("postgres")
+pytestmark = [pytest.mark.catalogs("postgres"), pytest.mark.one_thread]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 
 from harness import literal, rows, value
 
-pytestmark = pytest.mark.catalogs("duckdb")
+pytestmark = [pytest.mark.catalogs("duckdb"), pytest.mark.one_thread]
 everywhere = pytest.mark.catalogs("duckdb", "sqlite", "postgres")
 both_paths = pytest.mark.parametrize("write_path", ["wal", "lake"])
 

@@ -12,6 +12,8 @@ import pytest
 
 from harness import rows, value
 
+pytestmark = pytest.mark.one_thread
+
 STEPS = 60
 KEYS = range(8)
 

@@ -5,7 +5,7 @@ import pytest
 
 from harness import ChildDied, literal, rows, value, wait_until
 
-pytestmark = pytest.mark.catalogs("duckdb")
+pytestmark = [pytest.mark.catalogs("duckdb"), pytest.mark.one_thread]
 everywhere = pytest.mark.catalogs("duckdb", "sqlite", "postgres")
 
 

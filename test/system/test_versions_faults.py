@@ -6,6 +6,8 @@ import pytest
 from harness import ChildDied, rows, value
 from harness.repo import MEDIA
 
+pytestmark = pytest.mark.one_thread
+
 IDS = "SELECT list(id ORDER BY id) FROM published.t"
 
 

@@ -10,6 +10,8 @@ from harness import rows, value
 from harness.repo import MEDIA
 from harness.web import DavServer
 
+pytestmark = pytest.mark.one_thread
+
 OTHER_ID = "01900000-0000-7000-8000-000000000000"
 
 

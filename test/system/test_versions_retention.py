@@ -6,6 +6,8 @@ import pytest
 from harness import ChildDied, rows
 from harness.repo import MEDIA
 
+pytestmark = pytest.mark.one_thread
+
 
 def replace(repo, db, id):
     rows(db, f"CREATE OR REPLACE TABLE lake.t AS SELECT {id} AS id")

@@ -11,6 +11,8 @@ from harness import rows, value
 from harness.repo import MEDIA
 from harness.web import StaticServer
 
+pytestmark = pytest.mark.one_thread
+
 RICH = """
     CREATE SCHEMA lake."odd ""schema"" x";
     CREATE TABLE lake."odd ""schema"" x"."it's {db}" AS

@@ -8,7 +8,7 @@ import pytest
 
 from harness import literal, rows, value, wait_until
 
-pytestmark = pytest.mark.catalogs("duckdb")
+pytestmark = [pytest.mark.catalogs("duckdb"), pytest.mark.one_thread]
 
 NUMBERS = ["TINYINT", "BIGINT", "UBIGINT", "FLOAT", "DOUBLE", "DECIMAL(4,2)", "DECIMAL(18,6)", "DECIMAL(38,10)"]
 TIMES = ["DATE", "TIMESTAMP", "TIMESTAMPTZ", "TIMESTAMP_NS"]

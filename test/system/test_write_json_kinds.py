@@ -8,7 +8,7 @@ import pytest
 
 from harness import rows, value
 
-pytestmark = pytest.mark.catalogs("duckdb")
+pytestmark = [pytest.mark.catalogs("duckdb"), pytest.mark.one_thread]
 
 EXACT = {
     "TINYINT": 0,

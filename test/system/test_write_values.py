@@ -10,6 +10,8 @@ import pytest
 
 from harness import literal, rows, value
 
+pytestmark = pytest.mark.one_thread
+
 both_paths = pytest.mark.parametrize("path", ["wal", "lake"])
 
 

@@ -11,6 +11,9 @@ from torture.workload import ORDERED_WRITERS, PLAIN_WRITER, STOCK
 READER = "reader"
 WRITERS = (*ORDERED_WRITERS, PLAIN_WRITER)
 
+# What the Python package and the service set by default, and only a host can.
+SERVICE_SETTINGS = {"disable_database_invalidation": True, "enable_external_file_cache": False}
+
 # LSNs commit out of order far more often than they would by themselves.
 SLOW_APPENDS = """
     CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS
@@ -50,8 +53,7 @@ class Run:
         return f"{self._keys}; {self.lake.open_sql(**options)}"
 
     def child(self, **options):
-        # docs/guarantees.md advises this where connections to Postgres may be lost.
-        return self.lake.child(disable_database_invalidation=self.proxy is not None, **options)
+        return self.lake.child(**SERVICE_SETTINGS, **options)
 
     @contextlib.contextmanager
     def guest(self, *, failpoints=None):

@@ -1,4 +1,4 @@
-"""The torture run's processes without its faults and with DuckDB's defaults: whatever they hold must level off."""
+"""The torture run's processes without its faults and with the service's defaults: whatever they hold must level off."""
 
 import argparse
 import statistics

@@ -4,7 +4,7 @@ use crate::error::Result;
 use std::time::Duration;
 
 /// A file that an open transaction may have written.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NewFile {
     pub path: String,
     pub size: u64,

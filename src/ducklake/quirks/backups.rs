@@ -9,7 +9,8 @@ use crate::storage::data_path::{self, Depth, file_name};
 use crate::{disk, sql};
 use lakefront_core::ports::{DataFiles, NewFile};
 use std::collections::BTreeSet;
-use std::io::ErrorKind::NotFound;
+use std::fs::File;
+use std::io::ErrorKind::{AlreadyExists, NotFound};
 use std::path::Path;
 
 /// In the data path. It has a folder for each attempt to commit.
@@ -100,12 +101,15 @@ impl DataFiles for LakeFiles<'_> {
     }
 }
 
-/// Some file systems have no hard links, and none reaches into another.
+/// Some file systems have no hard links, and none reaches into another. It never writes to a file that exists, which may be
+/// `from` under another name.
 fn link(from: &Path, to: &Path) -> std::io::Result<()> {
-    std::fs::hard_link(from, to).or_else(|_| {
-        std::fs::copy(from, to)?;
-        std::fs::File::options().write(true).open(to)?.sync_all()
-    })
+    let outcome = std::fs::hard_link(from, to).or_else(|_| {
+        let (mut source, mut copy) = (File::open(from)?, File::create_new(to)?);
+        std::io::copy(&mut source, &mut copy)?;
+        copy.sync_all()
+    });
+    outcome.or_else(|cause| if cause.kind() == AlreadyExists { Ok(()) } else { Err(cause) })
 }
 
 /// Makes `file` under another name, and renames it.
@@ -120,4 +124,19 @@ fn place(file: &Path, make: impl FnOnce(&Path) -> std::io::Result<()>) -> Result
     // A rename leaves both names if another process has linked the same file already.
     let _ = std::fs::remove_file(&draft);
     outcome.context(|| format!("cannot put back {}", file.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn linking_twice_keeps_the_file() {
+        let file = std::env::temp_dir().join(uuid::Uuid::new_v4().to_string());
+        let backup = file.with_extension("backup");
+        std::fs::write(&file, "rows").unwrap();
+        (0..2).for_each(|_| super::link(&file, &backup).unwrap());
+        for path in [file, backup] {
+            assert_eq!(std::fs::read_to_string(&path).unwrap(), "rows");
+            std::fs::remove_file(path).unwrap();
+        }
+    }
 }

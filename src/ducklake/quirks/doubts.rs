@@ -172,7 +172,7 @@ impl Lake {
     ) -> Result<bool> {
         let unproven = &self.doubts(connection, schema, table, snapshot)?.unproven;
         if !unproven.is_empty() {
-            self.widen_bounds(connection, (table, snapshot.schema_version), unproven, "")?;
+            self.widen_bounds(connection, (schema, table), unproven, "")?;
         }
         Ok(!unproven.is_empty())
     }

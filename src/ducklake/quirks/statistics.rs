@@ -6,7 +6,7 @@
 //! type. They are true of every snapshot, and cost no pruning, which goes by each file's own bounds.
 
 use crate::data::{Field, Table, Type};
-use crate::ducklake::Lake;
+use crate::ducklake::{Lake, Schema};
 use crate::error::Result;
 use crate::host::Connection;
 use crate::ids::{ColumnId, SnapshotId, TableId};
@@ -178,7 +178,8 @@ impl Lake {
         Ok(unproven)
     }
 
-    /// Gives these leaves the widest bounds, after the catalog statements `first`. The table is as `schema_version` has it.
+    /// Gives these leaves the widest bounds, after the catalog statements `first`. A leaf that has changed since
+    /// `schema` is left alone.
     ///
     /// Each attachment caches statistics by the snapshot's next file id, and writes its copy back when it commits. So this
     /// is a snapshot, which uses up a file id. It also counts a row too many: DuckLake answers `min` and `max` from the
@@ -186,7 +187,7 @@ impl Lake {
     pub(in crate::ducklake) fn widen_bounds(
         &self,
         connection: &Connection,
-        (table, schema_version): (&Table, i64),
+        (schema, table): (&Schema, &Table),
         leaf_ids: &[ColumnId],
         first: &str,
     ) -> Result<()> {
@@ -196,9 +197,11 @@ impl Lake {
             let (least, greatest) = widest(&leaf.field.ty).filter(|_| leaf_ids.contains(&leaf.field.id))?;
             Some(format!(
                 "UPDATE {{ducklake_table_column_stats}} SET min_value = '{least}', max_value = {}{inexact}
-                 WHERE table_id = {id} AND column_id = {} AND {schema_version} = (SELECT schema_version {newest});",
+                 WHERE table_id = {id} AND column_id = {column} AND NOT EXISTS (
+                     SELECT 1 FROM {{ducklake_column}} WHERE table_id = {id} AND column_id = {column} AND begin_snapshot > {});",
                 greatest.map_or("NULL".into(), |greatest| sql::literal(&greatest)),
-                leaf.field.id
+                schema.snapshot_id,
+                column = leaf.field.id,
             ))
         };
         let widened: String = leaves(table).iter().filter_map(widen).collect();
