@@ -7,14 +7,21 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import Lake
+from harness import Lake, rows
 from harness.postgres import Postgres
 from torture.run import Run
 from torture.workload import STOCK
 
 SAMPLES = 200
 MOST_MIB_A_MINUTE = 1
-"""What a process may gain in the second half. In the first, DuckDB's queues of freed buffers fill up to their bound."""
+"""What a process may gain in the second half of the run."""
+
+WARM_UP = (
+    """PREPARE tiny AS SELECT count(b.t) FROM range(300) a
+             JOIN (SELECT range, repeat('x', 20) || range AS t FROM range(200)) b USING (range);"""
+    + "EXECUTE tiny;" * 25_000
+)
+"""DuckDB keeps a trace of each buffer that it frees, up to some 50 MiB in all. Flushes take an hour to get there."""
 
 # How much the last fifth of the run may lie above the middle one: a share, and an amount.
 ALLOWED = {
@@ -24,6 +31,14 @@ ALLOWED = {
     "WAL entries": (0.5, 100),
     "WAL, KiB": (0.5, 2048),
 }
+
+
+class Soak(Run):
+    def child(self, **options):
+        child = super().child(**options)
+        if options.get("lakefront"):
+            rows(child, WARM_UP)
+        return child
 
 
 def folders(run):
@@ -52,12 +67,12 @@ def show_fifths(name, series, remark=""):
 
 
 parser = argparse.ArgumentParser(prog="make soak ARGS=", description=__doc__)
-parser.add_argument("--minutes", type=float, default=20)
+parser.add_argument("--minutes", type=float, default=10)
 parser.add_argument("--pause", type=float, default=0.05, help="seconds between a writer's calls")
 arguments = parser.parse_args()
 
 with tempfile.TemporaryDirectory() as folder, Postgres() as postgres, Lake("postgres", Path(folder), postgres) as lake:
-    run = Run(lake, 0, pause=arguments.pause, maintain_interval="1 minute", retention="5 minutes")
+    run = Soak(lake, 0, pause=arguments.pause, maintain_interval="1 minute", retention="5 minutes")
     run.wait_for_progress()
     minutes, memories, samples = [], [], []
     for _ in range(SAMPLES):
