@@ -76,7 +76,7 @@ explore: release tools servers
 
 torture: release debug tools servers
 	$(BIN)/python -m torture $(ARGS)
-	SHELLS=70 $(BIN)/python -m pytest --quiet test/system/test_host.py -k shells_exit
+	ROUNDS=70 $(BIN)/python -m pytest --quiet test/system/test_host.py -k 'shells_exit or close_and_connect'
 
 soak: release tools servers
 	$(BIN)/python -m torture.soak $(ARGS)

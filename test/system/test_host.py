@@ -17,6 +17,10 @@ from harness import Lake, connect, rows, shell_command, status, value, wait_unti
 from harness.wait import PATIENCE
 
 
+ROUNDS = int(os.environ.get("ROUNDS", "15"))
+"""For the tests that repeat a race. `make torture` asks for more."""
+
+
 def reconnect(_, database, open_sql, times):
     """Closes the database with the lake still open, as a careless script does."""
     for n in range(times):
@@ -27,7 +31,7 @@ def reconnect(_, database, open_sql, times):
 
 
 @pytest.mark.catalogs("duckdb")
-@pytest.mark.parametrize(("host", "times"), [("host.duckdb", 50), (":memory:", 10)])
+@pytest.mark.parametrize(("host", "times"), [("host.duckdb", ROUNDS), (":memory:", 10)])
 def test_close_and_connect_again(lake, host, times):
     child = lake.child(lakefront=False)
     database = host if host == ":memory:" else lake.folder / host
@@ -149,7 +153,7 @@ def test_shells_exit_while_the_worker_is_busy(tmp_path, postgres):
                 assert (done.returncode, done.stderr) == (0, ""), f"shell {shell} on {kind}, after:\n{done.stdout}"
             return rows(lake.spawn(), "SELECT count(*), count(DISTINCT t) FROM lake_live.t")
 
-    shares = dict.fromkeys(["duckdb", "sqlite", "postgres"], int(os.environ.get("SHELLS", "20")))
+    shares = dict.fromkeys(["duckdb", "sqlite", "postgres"], ROUNDS)
     with ThreadPoolExecutor() as pool:
         counts = list(pool.map(run_shells, shares, shares.values()))
     assert counts == [[(5 * times, 5 * times)] for times in shares.values()]

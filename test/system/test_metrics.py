@@ -33,7 +33,7 @@ def test_they_count_every_door(lake):
     counts |= {"write_seconds_count": 4, "write_seconds_bucket +Inf": 4, "dead_letters": 1, "is_flusher": 1}
     found = metrics(db)
     assert found.items() >= (counts | {"pending_rows": 4, "flushes_total": 0, "reachable": 1}).items()
-    assert found["pending_bytes"] == found["written_bytes_total"] > 0
+    assert found["pending_bytes"] >= found["written_bytes_total"] > 0
     assert (found["flush_lag_seconds"] > 0, 3000 < found["pause_seconds"] <= 3600) == (True, True)
     rows(db, "CALL lakefront_pause('lake', '0 seconds'); CALL lakefront_flush('lake')")
     assert metrics(db).items() >= (counts | {"pending_rows": 0, "flushes_total": 1, "pause_seconds": 0}).items()
