@@ -115,6 +115,21 @@ def test_the_flusher_rewrites_it_once_the_deletes_have_cost_as_much(lake, encryp
     assert rows(db, "SELECT count(*), sum(v) FROM lake.t") == [(200_000, -25_017)]
 
 
+@pytest.mark.parametrize("flush_interval", [None, "5 seconds"])
+def test_dear_flushes_come_less_often_unless_the_interval_is_given(lake, flush_interval):
+    db = lake.open(flush_interval=flush_interval, maintain_interval="0 seconds")
+    rows(db, f"CREATE TABLE lake.t AS SELECT range AS id FROM range(600_000); {KEY}")
+    rows(db, "DELETE FROM lake.t WHERE id % 2 = 0; CALL lakefront_delete('lake', 't', {id: 1})")
+    flush(db)
+    assert delete_bytes(db) > 1 << 20
+    rows(db, "CALL lakefront_delete('lake', 't', {id: 3})")
+    if flush_interval:
+        wait_until(lambda: status(db)["pending_rows"] == 0, "the flush", timeout=30)
+    else:
+        time.sleep(7)
+        assert status(db)["pending_rows"] == 1
+
+
 @pytest.mark.catalogs("postgres")
 def test_lakes_of_one_database_share_their_second_connection(lake):
     db, names = lake.connect(), ["a", "b", "c"]
