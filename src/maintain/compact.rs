@@ -169,7 +169,7 @@ impl<'a> Compaction<'a> {
     }
 
     fn lock(&self) -> Result<Guard> {
-        let lock = self.run.store.locks().wait_for(Lock::Commit)?;
+        let lock = self.run.store.lock_for_compaction()?;
         self.run.check_not_paused()?;
         Ok(lock)
     }

@@ -103,7 +103,7 @@ impl Policy {
     pub fn slices(self, batch: &[DataFile]) -> Vec<Range<u64>> {
         let rows = batch.iter().map(|file| file.rows).max().unwrap_or_default();
         let count = match batch {
-            [file] => file.bytes.div_ceil(BATCH_BYTES).max(1),
+            [file] => file.bytes.div_ceil(self.batch_bytes.max(BATCH_BYTES / 4)).max(1),
             _ => 1,
         };
         let step = rows.div_ceil(count);

@@ -74,6 +74,7 @@ impl OpenLake {
 
     /// Returns once every earlier write is in the lake.
     pub fn flush(&self, connection: &Connection, scope: Scope) -> Result<Flushed> {
+        self.store.wait_for_compaction()?;
         let flushed = self.flush_by_any_keys(connection, scope);
         self.counters.count_flush(&flushed);
         // Some tables may have been flushed even if others failed.

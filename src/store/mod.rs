@@ -2,6 +2,7 @@
 //!
 //! Its fields are private, so that whoever changes the lake goes through [`Store::commit`] and misses no step.
 
+mod compacting;
 mod files;
 mod mend;
 mod open;
@@ -53,6 +54,8 @@ pub struct Store {
     backups: BackupTable,
     /// Whether backups can be removed from the data path, and when that was found.
     can_discard: Mutex<Option<(Instant, bool)>>,
+    /// Each compaction that has the commit lock, or waits for it, holds a copy.
+    compactions: Arc<()>,
     tuning: Tuning,
     /// As it was stored at that snapshot.
     wal_retention: Mutex<Option<(Newest, Duration)>>,

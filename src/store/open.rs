@@ -88,6 +88,7 @@ impl Store {
             tuning: options.tuning,
             wal_retention: Mutex::default(),
             can_discard: Mutex::default(),
+            compactions: Arc::default(),
             is_abandoned: false.into(),
             is_adopted,
             required: Mutex::new(required),

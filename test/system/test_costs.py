@@ -1,5 +1,6 @@
 """What a flush costs follows the change: its memory, its listings, its bytes and its connections."""
 
+import itertools
 import time
 from pathlib import Path
 
@@ -113,6 +114,14 @@ def test_the_flusher_rewrites_it_once_the_deletes_have_cost_as_much(lake, encryp
         scatter(db, start, 1)
     wait_until(lambda: delete_bytes(db) < 10_000, "the rewrite")
     assert rows(db, "SELECT count(*), sum(v) FROM lake.t") == [(200_000, -25_017)]
+
+
+def test_flushes_wait_for_a_slow_rewrite_and_do_not_spoil_it(lake):
+    db = lake.spawn(flush_interval=NEVER, failpoints="rewrite.before_sync=sleep(4000)")
+    with_a_dear_delete_file(db)
+    sent = itertools.count(25_000)
+    wait_until(lambda: scatter(db, next(sent), 1) or delete_bytes(db) < 10_000, "the rewrite")
+    assert rows(db, "SELECT count(*), -sum(v) FROM lake.t") == [(200_000, next(sent))]
 
 
 @pytest.mark.parametrize("flush_interval", [None, "5 seconds"])

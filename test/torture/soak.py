@@ -35,7 +35,8 @@ ALLOWED = {
 
 class Soak(Run):
     def child(self, **options):
-        child = super().child(**options)
+        # With an arena for each thread, glibc could not give the flusher what the warm-up has freed.
+        child = super().child(env={"MALLOC_ARENA_MAX": "1"}, **options)
         if options.get("lakefront"):
             rows(child, WARM_UP)
         return child
