@@ -58,10 +58,8 @@ def memory(bench: Bench, shape: str, count: int) -> None:
     with bench.lake() as lake:
         db = lake.open("lake", flusher=False, max_pending_bytes=2**40, inlining_row_limit=0)
         # With larger row groups DuckDB could not even read the table within its limit.
-        rows(
-            db,
-            "CALL lake.set_option('parquet_row_group_size', 4096); CALL lake.set_option('parquet_compression', 'uncompressed')",
-        )
+        rows(db, "CALL lake.set_option('parquet_row_group_size', 4096)")
+        rows(db, "CALL lake.set_option('parquet_compression', 'uncompressed')")
         rows(db, f"CREATE TABLE lake.events (id BIGINT, {columns}); {SET_KEY}")
         rows(db, f"INSERT INTO lake.events BY NAME {stored} FROM range({count})")
         for part in range(10):

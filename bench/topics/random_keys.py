@@ -63,7 +63,7 @@ class Stream:
 
 
 def one_cycle(lake: Lake, size: int, batch: int) -> tuple[tuple[float, float], int]:
-    """Until the flusher has written the whole table anew. Returns bytes and milliseconds a row, and the number of flushes."""
+    """Until the flusher has written the whole table anew. Returns bytes and milliseconds a row, and the flushes."""
     stream = Stream(lake, size)
     before, start = stream.written(), time.perf_counter()
     while stream.files() & stream.first_files:
@@ -77,8 +77,8 @@ def one_cycle(lake: Lake, size: int, batch: int) -> tuple[tuple[float, float], i
 
 
 def without_early_rewrites(lake: Lake, size: int, batch: int) -> tuple[float, float]:
-    """Such a cycle ends once a quarter of the rows are replaced, and would take hours. Its cost grows evenly, so this takes
-    a few flushes from its middle, and leaves the rewrite out.
+    """Such a cycle ends once a quarter of the rows are replaced, and would take hours. Its cost grows evenly, so this
+    takes a few flushes from its middle, and leaves the rewrite out.
     """
     lake.options["maintain_interval"] = "0 seconds"
     stream, flushes = Stream(lake, size), 5

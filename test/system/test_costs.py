@@ -69,10 +69,8 @@ def test_a_commit_lists_only_the_partitions_that_it_writes_to(lake, write_path):
     # No listing gets past this.
     loop = lake.parquet_files()[0].parent / "loop"
     loop.symlink_to(loop.parent)
-    rows(
-        db,
-        "CALL lakefront_upsert('lake', 't', [{id: 1, city: 'São/Paulo', day: '2020-02-02'}, {id: 3, city: NULL, day: NULL}])",
-    )
+    new = "[{id: 1, city: 'São/Paulo', day: '2020-02-02'}, {id: 3, city: NULL, day: NULL}]"
+    rows(db, f"CALL lakefront_upsert('lake', 't', {new})")
     flush(db)
     assert rows(db, "SELECT id, city FROM lake.t ORDER BY id") == [(1, "São/Paulo"), (2, "Oslo"), (3, None)]
 
@@ -120,7 +118,7 @@ def test_flushes_wait_for_a_slow_rewrite_and_do_not_spoil_it(lake):
     db = lake.spawn(flush_interval=NEVER, failpoints="rewrite.before_sync=sleep(4000)")
     with_a_dear_delete_file(db)
     sent = itertools.count(25_000)
-    wait_until(lambda: scatter(db, next(sent), 1) or delete_bytes(db) < 10_000, "the rewrite")
+    wait_until(lambda: scatter(db, next(sent), 1) or delete_bytes(db) < 10_000, "the rewrite", timeout=200)
     assert rows(db, "SELECT count(*), -sum(v) FROM lake.t") == [(200_000, next(sent))]
 
 

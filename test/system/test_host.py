@@ -16,7 +16,6 @@ from workloads import CREATE, NEVER, before_and_after_a_flush, flush, write, wri
 from harness import Lake, connect, rows, shell_command, status, value, wait_until
 from harness.wait import PATIENCE
 
-
 ROUNDS = int(os.environ.get("ROUNDS", "15"))
 """For the tests that repeat a race. `make torture` asks for more."""
 
