@@ -54,7 +54,7 @@ pub fn one_by_one(rows: &[Change]) -> Contents {
         match op {
             Op::Delete => drop(contents.remove(key)),
             Op::Update => {
-                drop(contents.entry(*key).and_modify(|row| *row = [0, 1].map(|at| cells[at].unwrap_or(row[at]))))
+                contents.entry(*key).and_modify(|row| *row = [0, 1].map(|at| cells[at].unwrap_or(row[at])));
             }
             _ => drop(contents.insert(*key, cells.map(Option::flatten))),
         }
