@@ -9,6 +9,7 @@ use crate::error::{Error, Kind, Result, bail, guard};
 use crate::host::Connection;
 use crate::symptom::Symptom;
 use crate::{fault, sql, system_tables};
+use lakefront_core::flush::FLUSH_MESSAGE;
 use lakefront_core::ports::{NewFile, Outcome, Rivals, Snapshot, Transaction};
 use lakefront_core::watermark::Watermark;
 use std::cell::RefCell;
@@ -91,10 +92,17 @@ impl Lake {
         let mut open =
             Open { lake: self, connection, plan, attachment, watch, synced: Vec::new(), collation, has_ended: false };
         connection.execute("BEGIN")?;
+        let is_flush = plan.message.starts_with(FLUSH_MESSAGE);
         let outcome = guard(|| {
+            if is_flush {
+                self.lock_if_starved(connection, attachment)?;
+            }
             self.sign_for_retries(connection, attachment, plan.message)?;
             routine(&mut open)
         });
+        if is_flush {
+            self.note_flush(&outcome);
+        }
         if open.has_ended {
             return outcome;
         }

@@ -76,6 +76,8 @@ pub struct Lake {
     oid: Arc<AtomicI64>,
     /// DuckLake keeps a connection to the database for each commit that failed, until the lake is detached.
     failed_commits: Arc<AtomicUsize>,
+    /// How many flushes in a row have met a conflict.
+    lost_flushes: Arc<AtomicUsize>,
     known_doubts: Arc<quirks::doubts::KnownDoubts>,
     known_repeats: Arc<quirks::delete_files::KnownRepeats>,
 }
@@ -119,6 +121,7 @@ impl Lake {
             read_only: found.get(3)?,
             oid: Arc::new(AtomicI64::new(found.get(6)?)),
             failed_commits: Arc::default(),
+            lost_flushes: Arc::default(),
             known_doubts: Arc::default(),
             known_repeats: Arc::default(),
             name,

@@ -63,7 +63,7 @@ def keep_updating(db):
             yield number
 
 
-@pytest.mark.catalogs("postgres")
+@pytest.mark.catalogs("sqlite", "postgres")
 def test_plain_sql_that_keeps_updating_a_table_holds_up_no_other(lake):
     """Each flush of the busy table lasts long enough for an update to come first."""
     flusher = lake.spawn(flush_interval="100 ms", failpoints="flush.before_sync=sleep(300)")

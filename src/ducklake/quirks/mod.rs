@@ -18,6 +18,7 @@ pub mod retries;
 pub mod schema_versions;
 pub mod sorting;
 pub mod sqlite_times;
+pub mod sqlite_turns;
 pub mod stale_options;
 pub mod statistics;
 pub mod text_bounds;
