@@ -9,7 +9,9 @@
 //! | `http`, `repo` | The HTTP server; repositories of versions, working catalogs, and freezing one into the other. |
 //! | `runtime` | The open lakes of a database, their threads and metrics, and shutdown. |
 //! | `maintain`, `verify`, `replica` | Compaction, expiry and cleanup; finding and mending damage; native copies. |
-//! | `write`, `live`, `feed`, `dead_letters` | Checking rows; pending entries over the lake; change feeds; what no longer fits. |
+//! | `lookup` | Rows by key, from the pending entries and the lake. |
+//! | `write`, `live`, `stored` | Checking rows and conditions; pending entries over the lake; rows by key in its files. |
+//! | `feed`, `dead_letters` | Change feeds; what no longer fits. |
 //! | `store` | An open lake: it joins the core to the lake, the log and a write path. |
 //! | `pending` | Entries against the present schema, folded by key. |
 //! | `ducklake`, `coordination`, `coerce` | A stock DuckLake and its quirks; locks, consumers and backups; casts. |
@@ -33,6 +35,7 @@ mod host;
 mod http;
 mod live;
 mod log;
+mod lookup;
 mod maintain;
 mod pending;
 mod pg;
@@ -43,6 +46,7 @@ mod s3;
 mod sql;
 mod storage;
 mod store;
+mod stored;
 mod symptom;
 mod system_tables;
 mod time;

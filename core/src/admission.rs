@@ -2,6 +2,7 @@
 
 use crate::error::{Error, error};
 use crate::ids::Lsn;
+use std::time::Duration;
 
 /// What a write was checked against. It is appended only while that still holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +18,27 @@ pub struct Sequence {
     pub producer: String,
     pub first: i64,
     pub last: i64,
+}
+
+/// Names one call, so that its repeats are known.
+#[derive(Clone, Debug)]
+pub struct IdempotencyKey {
+    pub name: String,
+    /// How long it is remembered.
+    pub retention: Duration,
+}
+
+/// What makes a write safe to repeat.
+#[derive(Clone, Debug, Default)]
+pub struct Identity {
+    pub sequence: Option<Sequence>,
+    pub key: Option<IdempotencyKey>,
+}
+
+impl Identity {
+    pub fn is_given(&self) -> bool {
+        self.sequence.is_some() || self.key.is_some()
+    }
 }
 
 /// How far a producer has got.
@@ -41,7 +63,9 @@ pub struct Append {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Answer {
     Written(Lsn),
-    /// The producer has sent these messages before. With the LSN of its last write.
+    /// It has succeeded, and has left no row to write.
+    Empty,
+    /// It was sent before. With the LSN of the first call that had its key, or of its producer's last.
     Duplicate(Option<Lsn>),
     /// The producer has sent some of these messages before. With its last sequence.
     Straddles(i64),
@@ -77,6 +101,6 @@ pub fn unknown_outcome(cause: Error) -> Error {
     error!(
         Unknown,
         "the outcome of this write is unknown: it may have been stored ({cause}). \
-         Check before you repeat it, or pass producer and sequence, which make a retry safe"
+         Check before you repeat it, or make a retry safe with idempotency_key, or producer and sequence"
     )
 }

@@ -1,14 +1,15 @@
-//! An entry is one call's writes. The protocol knows of each step only its table and its number of rows.
+//! An entry is one call's writes. The protocol knows of each step only its table, and its rows' number and keys.
 
 use crate::clock::Timestamp;
 use crate::error::{Error, Result};
 use crate::ids::{Lsn, TableId};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 pub const MAX_ENTRY_BYTES: usize = 64 << 20;
 
 /// Some rows for one table.
-pub trait Step: Clone {
+pub trait Step: Clone + Send + Sync + 'static {
     fn table_id(&self) -> TableId;
     fn row_count(&self) -> u64;
 
@@ -17,6 +18,21 @@ pub trait Step: Clone {
 
     /// The bytes that it takes besides, until it is joined with other steps.
     fn overhead(&self) -> u64;
+
+    /// Gives each row's number and key, in order. A table without a key has none.
+    fn each_key(&self, visit: &mut dyn FnMut(usize, &[u8]) -> Result<()>) -> Result<()>;
+
+    /// What the rows of a key are once `row` is applied to them. No bytes stand for no rows.
+    fn apply(&self, row: usize, before: &[u8]) -> Result<Arc<[u8]>>;
+
+    /// Whether the result of [`Step::apply`] is the same whatever came before.
+    fn replaces(&self, row: usize) -> bool;
+}
+
+/// A schema, as far as the protocol looks into it.
+pub trait Layouts<S>: Send + Sync + 'static {
+    /// Whether the step was checked against its table as that is here, and so applies as it stands.
+    fn is_current(&self, step: &S) -> bool;
 }
 
 /// What an entry counts for in a batch and in the backlog.
@@ -34,6 +50,9 @@ pub trait Codec<S>: Send + Sync {
 
     /// Damage is an error of the kind `Corrupt`.
     fn decode(&self, lsn: Lsn, bytes: &[u8]) -> Result<Vec<S>>;
+
+    /// As `decode`. `None` if that would fail, or ask the store.
+    fn decode_at_once(&self, lsn: Lsn, bytes: &[u8]) -> Option<Vec<S>>;
 
     /// Stores again what `encode` has stored, as a store that moved backwards may have lost it.
     fn store_again(&self) -> Result<()>;

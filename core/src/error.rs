@@ -9,6 +9,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 pub enum Kind {
     /// The input is wrong. The same call will fail again.
     Invalid,
+    /// A condition of a write does not hold. Nothing was written.
+    ConditionFailed,
     /// Someone else got there first. Nothing was changed, and a retry may work.
     Conflict,
     /// A server, disk or lock cannot be had right now.
@@ -38,13 +40,21 @@ pub enum Reason {
 
 impl Kind {
     /// One kind for each name.
-    pub const NAMED: [Self; 6] =
-        [Self::Invalid, Self::Conflict, Self::Unavailable, Self::Unknown, Self::Corrupt, Self::Internal];
+    pub const NAMED: [Self; 7] = [
+        Self::Invalid,
+        Self::ConditionFailed,
+        Self::Conflict,
+        Self::Unavailable,
+        Self::Unknown,
+        Self::Corrupt,
+        Self::Internal,
+    ];
 
     /// As users are told it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Invalid => "invalid",
+            Self::ConditionFailed => "condition_failed",
             Self::Conflict => "conflict",
             Self::Unavailable | Self::Denied | Self::Closed => "unavailable",
             Self::Unknown => "unknown_outcome",

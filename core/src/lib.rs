@@ -8,11 +8,12 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `write`, `flush`, `trim` | A call's rows into the log; entries into the lake; flushed entries out of the log. |
-//! | `commit` | The one routine by which anything is committed to the lake. |
+//! | `commit`, `lookup` | The one routine by which anything is committed to the lake; reading rows by key. |
 //! | `recovery`, `expiry` | Putting lost files back; the snapshots that must not expire. |
 //! | `node` | What one process knows of a lake, and how it goes on after a lost connection. |
-//! | `log`, `locks`, `lease` | Group commit, gaps and lost LSNs; waiting for locks; who flushes. |
+//! | `log`, `locks`, `lease` | Group commit, conditions, gaps and lost LSNs; waiting for locks; who flushes. |
 //! | `ports` | What the protocol needs from the log's store and from the lake. |
+//! | `rows` | Rows by key, and the writes that depend on them. |
 //! | `admission`, `entry`, `watermark` | Whether a write may be appended; what it then is; how far the lake has got. |
 //! | `clock` | Time, and waits that end. |
 //! | `error`, `ids` | The error type; numbers that must not be mixed up. |
@@ -31,9 +32,11 @@ pub mod ids;
 pub mod lease;
 pub mod locks;
 pub mod log;
+pub mod lookup;
 pub mod node;
 pub mod ports;
 pub mod recovery;
+pub mod rows;
 mod trim;
 pub mod watermark;
 pub mod write;

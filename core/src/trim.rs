@@ -1,4 +1,4 @@
-//! Removes entries that are flushed and no longer wanted.
+//! Removes entries that are flushed and no longer wanted, and idempotency keys that have expired.
 
 use crate::error::{Result, bail};
 use crate::ids::Lsn;
@@ -14,7 +14,8 @@ impl<L: Lake> Session<'_, L> {
         // A lost reply can leave a flush without its files. Put those back first, while the entries that could rebuild
         // them still exist.
         self.put_back_lost_files()?;
-        self.node.log().trim(history, lsn)
+        self.node.log().trim(history, lsn)?;
+        self.node.log().delete_expired_keys()
     }
 
     /// The LSN up to which [`Session::trim`] removes entries.

@@ -1,13 +1,15 @@
 //! A write through the log: check it against the schema that was last seen, and append it if that still holds.
 
-use crate::admission::{Answer, SchemaFence, Sequence};
-use crate::clock::{WAIT_LIMIT, micros, poll};
-use crate::entry::Step;
+use crate::admission::{Answer, Identity, SchemaFence, Sequence};
+use crate::clock::{WAIT_LIMIT, poll};
+use crate::entry::{Layouts, Step};
 use crate::error::{Kind, Reason, Result, bail, error};
 use crate::ids::{Lsn, TableId};
-use crate::log::Executor;
+use crate::log::{Executor, Receipt, Ticket, Undecided};
+use crate::lookup::Load;
 use crate::node::{DatedSchema, Node, Session, Terms};
 use crate::ports::{Guard, Lake, Lock, Stamp};
+use crate::rows::{Checked, Reading};
 use crate::watermark::Watermark;
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,6 +33,7 @@ impl<Schema> Written<Schema> {
     pub fn answered(self, answer: Answer, sequence: Option<&Sequence>) -> Result<Self> {
         match (answer, sequence) {
             (Answer::Written(lsn), _) => Ok(Self { lsn: Some(lsn), ..self }),
+            (Answer::Empty, _) => Ok(self),
             (Answer::Duplicate(lsn), _) => Ok(Self { lsn, duplicate: true, bytes: 0, ..self }),
             (Answer::Straddles(stored), Some(Sequence { producer, first, last })) => bail!(
                 Invalid,
@@ -42,51 +45,81 @@ impl<Schema> Written<Schema> {
     }
 }
 
-impl<Schema, S: Step> Node<Schema, S> {
+/// One call, on its way through the log.
+pub struct Call<'a, Schema, S> {
+    pub identity: &'a Identity,
+    /// How long it waits for room in the backlog.
+    pub patience: Duration,
+    /// Makes its steps for a schema. It is called again if that has changed.
+    pub check: &'a dyn Fn(&Schema) -> Result<Checked<S>>,
+    pub load: Load<'a, Schema, S>,
+}
+
+impl<Schema: Layouts<S>, S: Step> Node<Schema, S> {
     /// [`Session::write`] for a task, if it needs nothing but its commit. `stamp` is the lake's, as it is now.
     ///
     /// `None` says that nothing was written, and that the other has to take over. That one also finds and words refusals.
     pub async fn write_at_once(
         &self,
         stamp: Option<Stamp>,
-        sequence: Option<&Sequence>,
-        check: impl FnOnce(&Schema) -> Result<Vec<S>>,
+        identity: &Identity,
+        check: impl FnOnce(&Schema) -> Result<Checked<S>>,
         executor: &impl Executor,
     ) -> Option<Result<Written<Schema>>> {
         let is_clear = !self.is_read_only() && self.has_room() && !self.is_time_to_look();
         let terms = self.cached_terms(stamp).filter(|_| is_clear)?;
-        let steps = check(&terms.schema.schema).ok()?;
-        let has_to_wait = terms.is_keying_any(&steps)
-            || self.is_held_and_full(&self.known_watermark(), &steps)
-            || !self.log().can_enqueue_at_once(&steps);
-        if steps.is_empty() || has_to_wait {
+        let checked = check(&terms.schema.schema).ok()?;
+        let has_to_wait = terms.is_keying_any(&checked)
+            || self.is_held_and_full(&self.known_watermark(), &checked.steps)
+            || !self.log().can_enqueue_at_once(&checked.steps);
+        if checked.steps.is_empty() || has_to_wait {
             return None;
         }
-        let ticket = self.log().enqueue(&steps, (terms.schema.history, terms.fence), sequence.cloned()).ok()?;
-        let written = Written { bytes: ticket.size, ..Written::new(terms.schema.clone(), &steps) };
-        drop(steps);
-        let weight = ticket.weight;
-        let answer = ticket.answer(executor).await;
-        answer.and_then(|answer| self.settle(&terms, (written, weight), answer, sequence)).transpose()
+        let reading = match &checked.rule {
+            Some(rule) => Some((self.cached_rows(&terms.schema, stamp, rule.reads())?, false)),
+            None => None,
+        };
+        let written = Written::new(terms.schema.clone(), &checked.steps);
+        let receipt = self.enqueue(&terms, identity, Ok(checked), reading, 0).ok()?.answer(executor).await;
+        receipt.and_then(|receipt| self.settle(&terms, written, receipt, identity)).transpose()
+    }
+
+    /// `reading` comes with whether it was made during the call.
+    fn enqueue(
+        &self,
+        terms: &Terms<Schema>,
+        identity: &Identity,
+        checked: Result<Checked<S>>,
+        reading: Option<(Reading, bool)>,
+        attempts: u32,
+    ) -> Result<Ticket<'_, S>> {
+        let (history, fence) = (terms.schema.history, terms.fence);
+        if reading.is_none() && identity.key.is_none() {
+            return self.log().enqueue(&checked?.steps, (history, fence), identity.sequence.clone());
+        }
+        let (schema, identity, (reading, is_fresh)) = (terms.schema.schema.clone(), identity.clone(), reading.unzip());
+        let is_fresh = is_fresh.unwrap_or_default();
+        self.log()
+            .enqueue_undecided(history, Undecided { fence, schema, identity, checked, reading, is_fresh, attempts })
     }
 
     /// `None` if the write has to be checked again.
     fn settle(
         &self,
         terms: &Arc<Terms<Schema>>,
-        (written, weight): (Written<Schema>, u64),
-        answer: Answer,
-        sequence: Option<&Sequence>,
+        written: Written<Schema>,
+        Receipt { answer, size, weight, run }: Receipt<S>,
+        identity: &Identity,
     ) -> Result<Option<Written<Schema>>> {
-        match answer {
-            Answer::Stale => {
-                self.terms.lock().take_if(|cached| Arc::ptr_eq(cached, terms));
-                return Ok(None);
-            }
-            Answer::Written(lsn) => self.count_write(lsn, written.row_count, weight),
-            _ => {}
+        if answer == Answer::Stale {
+            self.terms.lock().take_if(|cached| Arc::ptr_eq(cached, terms));
+            return Ok(None);
         }
-        written.answered(answer, sequence).map(Some)
+        if let Answer::Written(lsn) = answer {
+            self.count_write(lsn, written.row_count, weight);
+            run.iter().for_each(|run| self.cache.lock().follow(terms.schema.date(), run));
+        }
+        Written { bytes: size, ..written }.answered(answer, identity.sequence.as_ref()).map(Some)
     }
 
     /// What the last writer saw, if it is likely to hold. Where the lake gives no stamp, the append finds out.
@@ -105,48 +138,52 @@ impl<Schema, S: Step> Node<Schema, S> {
 }
 
 impl<Schema> Terms<Schema> {
-    fn is_keying_any(&self, steps: &[impl Step]) -> bool {
-        steps.iter().any(|step| self.keying == Some(step.table_id()))
+    fn is_keying_any(&self, checked: &Checked<impl Step>) -> bool {
+        checked.all_steps().any(|step| self.keying == Some(step.table_id()))
     }
 }
 
 impl<L: Lake> Session<'_, L> {
-    /// Returns once the write is durable. `check` makes its steps for a schema, and is called again if that has changed.
-    /// `patience` is how long it waits for room in the backlog.
-    pub fn write(
-        &self,
-        sequence: Option<&Sequence>,
-        patience: Duration,
-        check: impl Fn(&L::Schema) -> Result<Vec<L::Step>>,
-    ) -> Result<Written<L::Schema>> {
-        let node = self.node;
+    /// Returns once the write is durable.
+    pub fn write(&self, call: Call<L::Schema, L::Step>) -> Result<Written<L::Schema>> {
+        let (node, Call { identity, patience, check, load }) = (self.node, call);
+        let sequence = identity.sequence.as_ref();
         node.check_writable()?;
         node.wait_for_room(patience)?;
         let (deadline, mut cached) = (node.clock.uptime() + WAIT_LIMIT, node.cached_terms(self.lake.stamp()));
-        while node.clock.uptime() < deadline {
+        for attempts in (0..).take_while(|_| node.clock.uptime() < deadline) {
             let is_fresh = cached.is_none();
             let terms = cached.take().map_or_else(|| self.fresh_terms(), Ok)?;
-            let steps = check(&terms.schema.schema);
+            let checked = check(&terms.schema.schema);
             self.lake.release();
-            let written = Written::new(terms.schema.clone(), steps.as_deref().unwrap_or_default());
-            let steps = match steps {
+            let written =
+                Written::new(terms.schema.clone(), checked.as_ref().map_or(&[][..], |checked| &checked.steps));
+            let is_empty = checked.as_ref().map_or(true, |checked| checked.all_steps().next().is_none());
+            match &checked {
                 Err(cause) if cause.kind == Kind::Invalid && !is_fresh => continue,
-                Ok(steps) if !steps.is_empty() => steps,
                 // A message that was stored once is a duplicate, even if the table would no longer take it.
-                nothing => match sequence.and_then(|sequence| self.refusal_of(sequence)) {
-                    Some(answer) => return written.answered(answer, sequence),
-                    None => return nothing.map(|_| written),
-                },
-            };
-            if terms.is_keying_any(&steps) {
-                self.wait_for_key()?;
-                continue;
+                _ if is_empty && identity.key.is_none() => {
+                    return match sequence.and_then(|sequence| self.refusal_of(sequence)) {
+                        Some(answer) => written.answered(answer, sequence),
+                        None => checked.map(|_| written),
+                    };
+                }
+                Ok(checked) if terms.is_keying_any(checked) => {
+                    self.wait_for_key()?;
+                    continue;
+                }
+                Ok(checked) => self.wait_for_held_tables(&checked.steps, patience)?,
+                Err(_) => {}
             }
-            self.wait_for_held_tables(&steps, patience)?;
-            let ticket = node.log().enqueue(&steps, (terms.schema.history, terms.fence), sequence.cloned())?;
-            let written = (Written { bytes: ticket.size, ..written }, ticket.weight);
-            drop(steps);
-            if let Some(written) = node.settle(&terms, written, ticket.wait()?, sequence)? {
+            let rule = checked.as_ref().ok().and_then(|checked| checked.rule.as_ref());
+            let reading = rule.map(|rule| self.read_for(&terms, rule.reads(), attempts == 0, load)).transpose();
+            self.lake.release();
+            let reading = match reading {
+                Err(cause) if cause.kind == Kind::Conflict => continue,
+                reading => reading?,
+            };
+            let receipt = node.enqueue(&terms, identity, checked, reading, attempts)?.wait()?;
+            if let Some(written) = node.settle(&terms, written, receipt, identity)? {
                 if node.is_time_to_look() {
                     node.note_look();
                     // This renews the known watermark. The write is durable, and must not be reported as failed.
@@ -172,10 +209,28 @@ impl<L: Lake> Session<'_, L> {
         outcome
     }
 
+    /// Also returns whether it has made sure that the rows are current. At a first attempt the append does that.
+    fn read_for(
+        &self,
+        terms: &Terms<L::Schema>,
+        steps: &[L::Step],
+        is_first: bool,
+        load: Load<L::Schema, L::Step>,
+    ) -> Result<(Reading, bool)> {
+        if is_first && let Some(reading) = self.node.cached_rows(&terms.schema, self.lake.stamp(), steps) {
+            return Ok((reading, false));
+        }
+        let now = self.now()?;
+        self.lake.release();
+        if now.date() != terms.schema.date() {
+            bail!(Conflict, "the lake's schema has changed meanwhile");
+        }
+        Ok((self.read_at(&now, steps, load)?, true))
+    }
+
     fn fresh_terms(&self) -> Result<Arc<Terms<L::Schema>>> {
         self.lake.check_open()?;
-        let settled_at = self.node.clock.now() - micros(Stamp::SETTLES_IN);
-        let stamp = self.lake.stamp().filter(|stamp| stamp.0.iter().flatten().all(|(_, time)| *time < settled_at));
+        let stamp = self.settled_stamp();
         // In this order, a writer that finds a key's declaration over also finds the key.
         let (control, schema) = self.in_one_history(|| Ok((self.node.log().control()?, self.schema()?)))?;
         let fence = SchemaFence { schema_version: schema.version, epoch: control.epoch };

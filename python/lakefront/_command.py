@@ -24,6 +24,8 @@ _OPTIONS = {
     "flush_rows": ("ROWS", "so many pending rows start a flush (100000)"),
     "max_pending_bytes": ("BYTES", "past this backlog, writes are refused (268435456)"),
     "maintain_interval": ("DURATION", "how often maintenance runs; '0 seconds' turns it off (1 hour)"),
+    "key_cache_bytes": ("BYTES", "the memory for reads by key and for conditions (134217728)"),
+    "idempotency_retention": ("DURATION", "how long an idempotency key is remembered (24 hours)"),
     "retention": ("DURATION", "how long snapshots are kept (7 days)"),
     "wal_retention": ("DURATION", "how long flushed writes stay in the log (1 hour)"),
 }

@@ -10,6 +10,7 @@ from typing import Any
 from lakefront import _extension
 from lakefront._errors import BY_KIND
 from lakefront._tables import ArrowTable
+from lakefront._values import from_object
 
 _Question = ctypes.CFUNCTYPE(ctypes.c_bool)
 _stream_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -57,10 +58,10 @@ class _Watch:
 
 # Making one costs as much as the rest of a call. One that is in use is taken out, as a handler may make a call too.
 _watches: list[_Watch] = []
-_decode = json.JSONDecoder().raw_decode
+_decode = json.JSONDecoder(object_hook=from_object).raw_decode
 
 
-def call(request: bytes, rows: bytes | ArrowTable = b"") -> list[list[Any]]:
+def call(request: bytes, rows: bytes | ArrowTable = b"") -> list[Any]:
     """Returns the rows of the result."""
     library, watch, stream = _library(), None, None
     if threading.get_ident() == threading.main_thread().ident:
@@ -69,8 +70,9 @@ def call(request: bytes, rows: bytes | ArrowTable = b"") -> list[list[Any]]:
         capsule = rows.__arrow_c_stream__()
         rows, stream = b"", _stream_in(capsule, b"arrow_array_stream")
     text = library.lakefront_call(request, rows, len(rows), stream, watch and watch.question)
-    answer: list[list[Any]] | dict[str, str] = _decode(ctypes.string_at(text).decode())[0]
+    copied = ctypes.string_at(text)
     library.lakefront_free(text)
+    answer: list[Any] | dict[str, str] = _decode(copied.decode())[0]
     if watch and watch.raised:
         error = watch.raised[0]
         error.add_note(answer["message"] if isinstance(answer, dict) else "The call to lakefront had succeeded.")

@@ -34,7 +34,7 @@ class Unavailable(Error):
 
 
 class UnknownOutcome(Error):
-    """The write was sent, and no answer came. Repeat it only if it has a `producer` and a `sequence`."""
+    """The write was sent, and no answer came. Repeat it only if it has an `idempotency_key` or a `producer`."""
 
     kind = "unknown_outcome"
 

@@ -1,5 +1,6 @@
 """An open lake."""
 
+import decimal
 import functools
 import os
 from collections.abc import Mapping, Sequence
@@ -32,6 +33,10 @@ class WriteOptions(TypedDict, total=False):
     """One at or below the producer's last is not applied, and gives `duplicate`."""
     first_sequence: int | None
     """For rows that cover a range of sequences."""
+    idempotency_key: str | None
+    """Makes a write safe to repeat: a later one with this key is not applied, and gives `duplicate`."""
+    at_least: int | float | decimal.Decimal | None
+    """For `add` and `write`: a sum below this raises `ConditionFailed`."""
     ignore_unknown: bool | None
     """Skips fields that are no column."""
     set_nulls: bool | None
@@ -44,11 +49,11 @@ class Written(NamedTuple):
     """A write that is durable."""
 
     lsn: int | None
-    """Its place in the log. None if it had no rows, or went straight to the lake."""
+    """Its place in the log. None if it left no row to write, or went straight to the lake."""
     row_count: int
     """The rows that were sent, whether or not they matched any."""
     duplicate: bool
-    """Whether its producer had sent it before, so that nothing was written now."""
+    """Whether it had been sent before, so that nothing was written now."""
 
 
 class Flushed(NamedTuple):
@@ -117,9 +122,17 @@ class Lake:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def set_key(self, table: str, columns: Sequence[str]) -> None:
-        """Declares or replaces the key, which `upsert`, `update` and `delete` need."""
-        self._call("set_key", {"lake": self.name, "table": table, "columns": columns})
+    def set_key(self, table: str, columns: Sequence[str], *, order_by: str | None = None) -> None:
+        """Declares or replaces the key. A write whose `order_by` is below the stored row's is then passed over."""
+        self._call("set_key", {"lake": self.name, "table": table, "columns": columns, "order_by": order_by})
+
+    def drop_key(self, table: str) -> None:
+        """Removes the key, so that the table takes inserts and nothing else."""
+        self._call("drop_key", {"lake": self.name, "table": table})
+
+    def get(self, table: str, keys: Rows, *, ignore_unknown: bool | None = None) -> list[dict[str, Any]]:
+        """The rows that have these keys, in their order, with every write that has returned in any process."""
+        return self._send("get", table, keys, {"ignore_unknown": True} if ignore_unknown else {})
 
     def insert(self, table: str, rows: Rows, **options: Unpack[WriteOptions]) -> Written:
         """Appends to a table without a key. A column that a row leaves out takes its default."""
@@ -141,10 +154,17 @@ class Lake:
         """Applies rows in order, each by its field `op`: the name of a write above, or `c`, `r`, `u` or `d`."""
         return self._write("apply", table, rows, options)
 
+    def add(self, table: str, rows: Rows, **options: Unpack[WriteOptions]) -> Written:
+        """Adds each named number to its cell. NULL counts as 0, and a missing row starts from its defaults."""
+        return self._write("add", table, rows, options)
+
     def write(
         self, steps: Mapping[str, Any] | Sequence[Mapping[str, Any]] | str | bytes, **options: Unpack[WriteOptions]
     ) -> Written:
-        """Makes several writes as one: `{"orders": {"upsert": [...]}}`, or `[{"table": "orders", "upsert": [...]}]`."""
+        """Makes several writes as one: `{"orders": {"upsert": [...]}}`, or `[{"table": "orders", "upsert": [...]}]`.
+
+        A step `expect` or `expect_absent` that does not hold raises `ConditionFailed`, and nothing is written.
+        """
         return Written(*self._call("write", {**options, "lake": self.name}, to_json(steps)))
 
     def flush(self) -> Flushed:
@@ -181,25 +201,28 @@ class Lake:
                 self.db.close()
 
     def _write(self, verb: str, table: str, rows: Rows, options: WriteOptions) -> Written:
+        return Written(*self._send(verb, table, rows, options)[0])
+
+    def _send(self, verb: str, table: str, rows: Rows, options: WriteOptions) -> list[Any]:
         self._check_open()
         if options or not isinstance(table, str):
             request = self._request(verb, {**options, "lake": self.name, "table": table})
         else:
             request = _plain_write(self._database, self.name, verb, table)
         if not is_table(rows):
-            return Written(*_direct.call(request, to_json(rows))[0])
+            return _direct.call(request, to_json(rows))
         try:
             if not is_from("pandas", rows):
-                return Written(*_direct.call(request, readable(rows))[0])
+                return _direct.call(request, readable(rows))
             with self.db.cursor() as cursor:
-                return Written(*_direct.call(request, readable(from_pandas(cursor, rows)))[0])
+                return _direct.call(request, readable(from_pandas(cursor, rows)))
         except duckdb.Error as error:
             raise Invalid(f"the table cannot be read: {error}") from error
 
     def _call(self, function: str, arguments: Mapping[str, Any], rows: bytes = b"") -> list[Any]:
         self._check_open()
         [row] = _direct.call(self._request(function, arguments), rows)
-        return row
+        return list(row)
 
     def _request(self, function: str, arguments: Mapping[str, Any]) -> bytes:
         return _request(self._database, function, arguments)
@@ -215,5 +238,5 @@ def _request(database: int, function: str, arguments: Mapping[str, Any]) -> byte
 
 @functools.lru_cache(maxsize=1024)
 def _plain_write(database: int, lake: str, verb: str, table: str) -> bytes:
-    """The request for a write without options."""
+    """The request for a write or a read without options."""
     return _request(database, verb, {"lake": lake, "table": table})

@@ -1,6 +1,6 @@
 //! Rows on their way into one table, each with what it does there.
 
-use super::{Column, NullArrays, Table};
+use super::{Column, NullArrays, Table, key_rows};
 use crate::error::{Result, error};
 use crate::ids::{Lsn, TableId};
 use arrow::array::{Array, ArrayRef, AsArray, LargeBinaryArray, UInt8Array, UInt32Array, UInt64Array};
@@ -67,6 +67,21 @@ impl lakefront_core::entry::Step for Changes {
     fn overhead(&self) -> u64 {
         ARRAY_BYTES * (self.columns.len() as u64 + 3)
     }
+
+    fn each_key(&self, visit: &mut dyn FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
+        if !self.table.is_keyed() {
+            return Ok(());
+        }
+        key_rows::keys(self)?.iter().enumerate().try_for_each(|(row, key)| visit(row, key.data()))
+    }
+
+    fn apply(&self, row: usize, before: &[u8]) -> Result<Arc<[u8]>> {
+        Ok(key_rows::apply(self, row, before))
+    }
+
+    fn replaces(&self, row: usize) -> bool {
+        self.op(row) != Op::Update
+    }
 }
 
 /// What an array takes however short it is.
@@ -82,6 +97,13 @@ pub fn weigh(table: &Table, row_count: usize, cell_bytes: usize) -> u64 {
 }
 
 impl Changes {
+    /// Rows that are not in the log, and that all do `op`, which is no update.
+    pub fn all(op: Op, table: Arc<Table>, columns: Vec<Column>) -> Self {
+        let len = columns.first().map_or(0, Column::len);
+        let (lsns, ops) = (UInt64Array::from_value(0, len), UInt8Array::from_value(op as u8, len));
+        Self { table, lsns, ops, named: LargeBinaryArray::new_null(len), columns }
+    }
+
     pub fn len(&self) -> usize {
         self.ops.len()
     }

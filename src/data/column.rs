@@ -41,6 +41,10 @@ impl Column {
         bytes + values.nulls().map_or(0, |nulls| nulls.len().div_ceil(8))
     }
 
+    pub fn is_null(&self, row: usize) -> bool {
+        self.values.data_type() == &DataType::Null || self.values.is_null(row)
+    }
+
     pub fn is_all_null(&self) -> bool {
         self.values.logical_null_count() == self.len()
     }
@@ -91,7 +95,7 @@ impl Column {
 
     pub fn value(&self, row: usize) -> Result<Value> {
         let values = &self.values;
-        if values.data_type() == &DataType::Null || values.is_null(row) {
+        if self.is_null(row) {
             return Ok(Value::Null);
         }
         let one = |ty: DataType| cast(&values.slice(row, 1), &ty);

@@ -4,6 +4,8 @@
 
 mod changes;
 mod column;
+pub mod key_rows;
+pub mod packed;
 #[cfg(test)]
 pub mod samples;
 mod table;
@@ -12,6 +14,7 @@ mod value;
 
 pub use changes::{Changes, Entry, Op, weigh};
 pub use column::{Batch, Column, NullArrays, list_array, struct_array};
+pub use key_rows::keys;
 pub use table::{DefaultValue, Field, Table};
 pub use types::Type;
 pub(crate) use value::row;

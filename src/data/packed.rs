@@ -1,6 +1,6 @@
 //! Arrays without Arrow's header and padding, which outweigh a few rows many times. docs/design.md gives the format.
 
-use crate::data::{list_array, struct_array};
+use super::{list_array, struct_array};
 use arrow::array::{Array, ArrayData, ArrayRef, AsArray, BooleanArray, LargeBinaryArray, LargeStringArray, NullArray};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
 use arrow::datatypes::DataType;

@@ -14,6 +14,9 @@ pub struct Table {
     pub fields: Vec<Field>,
     /// The positions of the key's columns. Empty if there is no key.
     pub key: Vec<usize>,
+    /// The position of the column by which a late write to a key is passed over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub order_by: Option<usize>,
     /// The ids of the columns whose values, as they are, partition it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub partitions: Vec<ColumnId>,

@@ -4,11 +4,13 @@ mod load;
 mod partitions;
 mod since;
 
-use crate::data::{Batch, Field, Table, Type};
+use crate::data::{Batch, Changes, Field, Table, Type};
 use crate::error::{Result, bail, error};
 use crate::host::Connection;
-use crate::ids::{ColumnId, SnapshotId, TableId};
+use crate::ids::{SnapshotId, TableId};
 use crate::sql;
+use crate::system_tables::StoredKey;
+use lakefront_core::entry::Layouts;
 use partitions::Partitioning;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -31,8 +33,7 @@ pub struct Schema {
     schemas: Vec<String>,
 }
 
-/// The ids of each table's key columns.
-type Keys = HashMap<TableId, Vec<ColumnId>>;
+type Keys = HashMap<TableId, StoredKey>;
 
 /// All that is known of one table. Schemas share it for as long as the table does not change.
 struct Described {
@@ -41,6 +42,12 @@ struct Described {
     partitioning: Partitioning,
     /// Why DuckLake can write no file of it.
     obstacle: Option<String>,
+}
+
+impl Layouts<Changes> for Schema {
+    fn is_current(&self, step: &Changes) -> bool {
+        self.tables.get(&step.table.id).is_some_and(|table| table.layout == step.table.layout)
+    }
 }
 
 impl Schema {

@@ -39,9 +39,9 @@ impl Lake {
         Ok(Newest { snapshot: from_rows(&rows)?, made_at: rows[0].get(2)? })
     }
 
-    /// Postgres's SQL for the schema's version.
-    pub fn schema_version_sql(&self) -> String {
-        format!("SELECT schema_version FROM {} {NEWEST}", self.postgres_table("ducklake_snapshot"))
+    /// Postgres's SQL for the newest snapshot's row, from `FROM` on.
+    pub fn newest_sql(&self) -> String {
+        format!("FROM {} {NEWEST}", self.postgres_table("ducklake_snapshot"))
     }
 
     pub fn exists_in(postgres: &Session, namespace: &str) -> Result<bool> {

@@ -1,6 +1,6 @@
-//! Calls from the Python package, which need no statement: writes, and the functions that return a few rows.
+//! Calls from the Python package, which need no statement: writes, reads by key, and the functions that return a few rows.
 
-use super::Function;
+use super::{Function, python_values};
 use crate::coerce::Caster;
 use crate::data::{Column, Row, Type, Value};
 use crate::error::{Context, Result, bail, error};
@@ -35,7 +35,7 @@ pub fn handle(call: DirectCall) -> Result<Json> {
     let Request { database, function, mut arguments } = request?;
     let database = Database::with_id(database)?;
     arguments.retain(|_, value| !value.is_null());
-    match Verb::parse(&function) {
+    match Verb::parse(&function, Verb::OF_CALLS) {
         None if function != "write" => run(&database, &function, &arguments),
         verb => write(&database, verb, arguments, call),
     }
@@ -52,14 +52,18 @@ fn write(database: &Database, verb: Option<Verb>, mut arguments: Map<String, Jso
     };
     let lake = database.get(&take("lake")?)?;
     let target = verb.map_or(Ok(Target::Several), |verb| take("table").map(|table| Target::Table(table, verb)))?;
-    let written = lake.write(|| {
+    let request = || {
         let mut options = Options::default();
         arguments.iter().try_for_each(|(name, value)| options.set(&target, name, &text(value)))?;
         crate::log::check_size(call.rows.len())?;
         let json = || Ok(Body::Json(call.rows.to_vec().into()));
         let body = call.table.map_or_else(json, |table| write::from_arrow(table).map(Body::Table))?;
         Write::of_body(target, (body, Bounds::NONE), options, database.pool.global_setting(c"TimeZone"))
-    })?;
+    };
+    if verb == Some(Verb::Get) {
+        return python_values::rows(&lake.get(request)?);
+    }
+    let written = lake.write(request)?;
     Ok(json!([[written.lsn.map(|lsn| lsn.0), written.row_count, written.duplicate]]))
 }
 

@@ -34,6 +34,8 @@ pub fn functions() -> Vec<Function> {
             .option("flush_rows", Type::BigInt)
             .option("max_pending_bytes", Type::BigInt)
             .option("maintain_interval", Type::Interval)
+            .option("key_cache_bytes", Type::BigInt)
+            .option("idempotency_retention", Type::Interval)
             .option("retention", Type::Interval)
             .option("wal_retention", Type::Interval)
             .returns(&["name", "catalog_type", "namespace", "data_path", "write_path"], Type::Varchar)
@@ -90,6 +92,8 @@ fn open(database: &Database, call: &Call) -> Result<Output> {
             flush_rows: call.get_or("flush_rows", default.flush_rows)?,
             max_pending_bytes: call.get_or("max_pending_bytes", default.max_pending_bytes)?,
             maintain_interval: call.get_or("maintain_interval", default.maintain_interval)?,
+            key_cache_bytes: call.get_or("key_cache_bytes", default.key_cache_bytes)?,
+            idempotency_retention: call.get_or("idempotency_retention", default.idempotency_retention)?,
         },
     };
     let (open, created) = database.open(&call.get::<String>("name")?, options)?;

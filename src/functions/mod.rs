@@ -3,11 +3,13 @@
 pub mod direct;
 mod feeds;
 mod help;
+mod keys;
 mod lakes;
 mod live;
 mod namespaces;
 mod new_views;
 mod operations;
+mod python_values;
 mod replicas;
 mod serving;
 mod verify;
@@ -28,6 +30,7 @@ type Function = TableFunction<Database>;
 fn public() -> Vec<Function> {
     [
         lakes::functions(),
+        keys::functions(),
         writes::functions(),
         serving::functions(),
         verify::functions(),

@@ -1,4 +1,4 @@
-//! Keys, writes, producers and dead letters.
+//! Writes, producers and dead letters.
 
 use super::{Function, named_lake, on_lake};
 use crate::data::{Column, Op, Type, Value, row};
@@ -22,14 +22,6 @@ pub fn functions() -> Vec<Function> {
     let producers =
         |function: Function| function.returns(&["producer"], Type::Varchar).returns(&["sequence", "lsn"], Type::BigInt);
     vec![
-        Function::new("lakefront_set_key", set_key)
-            .about("Declares a table's key, which upsert, update and delete need.")
-            .example("CALL lakefront_set_key('lake', 'orders', ['id'])")
-            .argument("lake", Type::Varchar)
-            .argument("table", Type::Varchar)
-            .argument("columns", Type::list(Type::Varchar))
-            .returns(&["table_name"], Type::Varchar)
-            .returns(&["key"], Type::list(Type::Varchar)),
         to_table("lakefront_insert", Verb::All(Op::Insert), |database, call| {
             write_rows(database, call, Verb::All(Op::Insert))
         })
@@ -53,6 +45,9 @@ pub fn functions() -> Vec<Function> {
         to_table("lakefront_apply", Verb::Apply, |database, call| write_rows(database, call, Verb::Apply))
             .about("Applies a stream of changes in order. Each row says what it does.")
             .example("CALL lakefront_apply('lake', 'orders', [{op: 'c', id: 3}, {op: 'd', id: 1}])"),
+        to_table("lakefront_add", Verb::Add, |database, call| write_rows(database, call, Verb::Add))
+            .about("Adds to the named numbers of rows, by key. Also a scalar function, for a query's rows.")
+            .example("CALL lakefront_add('lake', 'stock', {sku: 'a', qty: -2}, at_least => 0)"),
         writes(
             Function::new("lakefront_write", write_batch)
                 .argument("lake", Type::Varchar)
@@ -104,14 +99,15 @@ pub fn scalars() -> Vec<ScalarFunction<Database>> {
         ScalarFunction { name, arguments, optional: 2, returns: Type::BigInt, run }
     };
     vec![
-        scalar("lakefront_insert", |database, call| write_scalar(database, call, Op::Insert)),
-        scalar("lakefront_upsert", |database, call| write_scalar(database, call, Op::Upsert)),
-        scalar("lakefront_update", |database, call| write_scalar(database, call, Op::Update)),
-        scalar("lakefront_delete", |database, call| write_scalar(database, call, Op::Delete)),
+        scalar("lakefront_insert", |database, call| write_scalar(database, call, Verb::All(Op::Insert))),
+        scalar("lakefront_upsert", |database, call| write_scalar(database, call, Verb::All(Op::Upsert))),
+        scalar("lakefront_update", |database, call| write_scalar(database, call, Verb::All(Op::Update))),
+        scalar("lakefront_delete", |database, call| write_scalar(database, call, Verb::All(Op::Delete))),
+        scalar("lakefront_add", |database, call| write_scalar(database, call, Verb::Add)),
     ]
 }
 
-fn column_or_null(call: &Call, name: &str) -> Result<Column> {
+pub(super) fn column_or_null(call: &Call, name: &str) -> Result<Column> {
     Ok(call.column(name)?.unwrap_or_else(|| Column::nulls(&Type::Null, 1)))
 }
 
@@ -128,6 +124,8 @@ fn write_steps(database: &Database, call: &Call, steps: impl FnOnce() -> Result<
         producer: call.get("producer")?,
         sequence: call.get("sequence")?,
         first_sequence: call.get("first_sequence")?,
+        idempotency_key: call.get("idempotency_key")?,
+        at_least: call.get("at_least")?,
         ignore_unknown: call.get("ignore_unknown")?,
         set_nulls: call.get("set_nulls")?,
         op_column: call.get("op_column")?,
@@ -138,18 +136,12 @@ fn write_steps(database: &Database, call: &Call, steps: impl FnOnce() -> Result<
 }
 
 /// A query's rows all have the same columns, so a NULL in one is meant.
-fn write_scalar(database: &Database, call: &ScalarCall, op: Op) -> Result<Value> {
+fn write_scalar(database: &Database, call: &ScalarCall, verb: Verb) -> Result<Value> {
     let (lake, table) = (database.get(&call.get::<String>("lake")?)?, call.get("table")?);
     let (producer, sequence) = (call.get("producer")?, call.get("sequence")?);
     let options = Options { producer, sequence, set_nulls: Some(true), ..Options::default() };
-    let steps = || Ok::<_, Error>(vec![Step::new(table, Verb::All(op), call.column("rows")?)]);
+    let steps = || Ok::<_, Error>(vec![Step::new(table, verb, call.column("rows")?)]);
     Ok(lake.write_after_statement(|| Write::new(steps()?, options, call.time_zone.map(String::from)))?.lsn.into())
-}
-
-fn set_key(database: &Database, call: &Call) -> Result<Output> {
-    let (table, columns): (String, Vec<String>) = (call.get("table")?, call.get("columns")?);
-    let table = on_lake(database, call, |store, connection| write::set_key(store, connection, &table, &columns))?;
-    Ok(Output::row(row![table.to_string(), table.key_fields().map(|field| &field.name).collect::<Vec<_>>()]))
 }
 
 fn reset_producer(database: &Database, call: &Call) -> Result<Output> {

@@ -112,13 +112,15 @@ impl Connection {
         self.request(send)
     }
 
-    /// Runs the statement `first` and then the other, as one transaction and in one round trip.
-    pub fn execute_after(&mut self, first: &str, name: &str, parameters: &[Option<&[u8]>]) -> Result<Reply> {
-        let (first, second) = (Self::sender(first, &[])?, Self::sender(name, parameters)?);
+    /// Runs statements in one round trip, as one transaction unless they begin or end one. The replies end with the first
+    /// refusal, if there is one.
+    pub fn execute_all(&mut self, statements: &[(&str, Vec<Option<&[u8]>>)]) -> Result<Vec<Reply>> {
+        let senders = statements.iter().map(|(name, parameters)| Self::sender(name, parameters));
+        let senders = senders.collect::<Result<Vec<_>>>()?;
         // SAFETY: the connection is alive. One that fails halfway is not used again.
-        self.request(|raw| unsafe {
-            (ffi::PQenterPipelineMode(raw) != 0 && first(raw) != 0 && second(raw) != 0 && ffi::PQpipelineSync(raw) != 0)
-                .into()
+        self.replies(|raw| unsafe {
+            let send_all = || senders.iter().all(|send| send(raw) != 0);
+            (ffi::PQenterPipelineMode(raw) != 0 && send_all() && ffi::PQpipelineSync(raw) != 0).into()
         })
     }
 
@@ -148,9 +150,13 @@ impl Connection {
         })
     }
 
-    /// Reads on until the server is ready again: a statement's commit can fail after its rows have come.
     fn request(&mut self, send: impl FnOnce(*mut ffi::PGconn) -> c_int) -> Result<Reply> {
-        let (deadline, mut kept) = (Instant::now() + self.limit, None::<Reply>);
+        self.replies(send)?.pop().ok_or_else(|| self.failure())
+    }
+
+    /// Reads on until the server is ready again: a statement's commit can fail after its rows have come.
+    fn replies(&mut self, send: impl FnOnce(*mut ffi::PGconn) -> c_int) -> Result<Vec<Reply>> {
+        let (deadline, mut kept) = (Instant::now() + self.limit, Vec::<Reply>::new());
         if send(self.raw) == 0 {
             return Err(self.failure());
         }
@@ -161,7 +167,7 @@ impl Connection {
             loop {
                 match ffi::PQflush(self.raw) {
                     0 if ffi::PQisBusy(self.raw) == 0 => match ffi::PQgetResult(self.raw) {
-                        result if result.is_null() && !is_pipeline => return kept.ok_or_else(|| self.failure()),
+                        result if result.is_null() && !is_pipeline => return Ok(kept),
                         result if result.is_null() && Instant::now() < deadline && !self.is_broken() => {}
                         result if result.is_null() => return Err(self.failure()),
                         result if ffi::PQresultStatus(result) == ffi::ExecStatusType::PGRES_PIPELINE_SYNC => {
@@ -173,7 +179,9 @@ impl Connection {
                         }
                         result => {
                             let reply = Reply(result);
-                            kept = kept.filter(|kept| kept.refusal().is_some()).or(Some(reply));
+                            if kept.last().is_none_or(|last| last.refusal().is_none()) {
+                                kept.push(reply);
+                            }
                         }
                     },
                     unsent @ (0 | 1) => self.wait(unsent == 1, deadline)?,

@@ -39,6 +39,7 @@ impl From<Error> for Refusal {
             (Some(Reason::Full), _) => StatusCode::TOO_MANY_REQUESTS,
             (Some(Reason::OutOfMemory), _) => StatusCode::SERVICE_UNAVAILABLE,
             (None, Kind::Invalid) => StatusCode::BAD_REQUEST,
+            (None, Kind::ConditionFailed) => StatusCode::CONFLICT,
             (None, Kind::Corrupt | Kind::Internal) => StatusCode::INTERNAL_SERVER_ERROR,
             (None, Kind::Conflict | Kind::Unavailable | Kind::Denied | Kind::Closed | Kind::Unknown) => {
                 StatusCode::SERVICE_UNAVAILABLE
@@ -62,6 +63,10 @@ fn with(mut response: Response, name: HeaderName, value: &'static str) -> Respon
 pub fn written(Written { lsn, row_count, duplicate, .. }: &Written) -> Response {
     let lsn = lsn.map_or_else(|| "null".into(), |lsn| lsn.to_string());
     response(StatusCode::OK, JSON, format!("{{\"lsn\":{lsn},\"row_count\":{row_count},\"duplicate\":{duplicate}}}\n"))
+}
+
+pub fn rows(json: String) -> Response {
+    response(StatusCode::OK, JSON, json)
 }
 
 pub fn error(cause: &Error) -> Response {

@@ -2,7 +2,7 @@
 
 use super::reply::{self, Refusal, Response};
 use super::{Shared, body};
-use crate::error::{Result, bail, error, guard};
+use crate::error::{Result, error, guard};
 use crate::store::Written;
 use crate::write::{Bounds, Options, Target, Verb, Write};
 use hyper::body::Incoming;
@@ -32,6 +32,9 @@ pub async fn answer(shared: &Arc<Shared>, request: Request<Incoming>, has_token:
         "/healthz" | "/metrics" => reply::wrong_method("GET"),
         path => match target(path) {
             Ok(_) if request.method() != Method::POST => reply::wrong_method("POST"),
+            Ok(target @ Target::Table(_, Verb::Get)) => {
+                get(shared, target, request).await.map_or_else(|refusal| refusal.response(), reply::rows)
+            }
             Ok(target) => {
                 let started = Instant::now();
                 let outcome = write(shared, target, request).await;
@@ -45,14 +48,14 @@ pub async fn answer(shared: &Arc<Shared>, request: Request<Incoming>, has_token:
 
 fn target(path: &str) -> Result<Target, Refusal> {
     let parts = path.strip_prefix("/v1/tables/").and_then(|rest| rest.rsplit_once('/'));
-    match parts.and_then(|(table, verb)| Some((table, Verb::parse(verb)?))) {
+    match parts.and_then(|(table, verb)| Some((table, Verb::parse(verb, Verb::OF_CALLS)?))) {
         Some((table, verb)) => Ok(Target::Table(decode(table)?, verb)),
         None if path == "/v1/write" => Ok(Target::Several),
         None => Err(Refusal::new(
             StatusCode::NOT_FOUND,
             format!(
                 "there is no route {path:.200}: POST to /v1/write, or to /v1/tables/{{table}}/{{verb}} with one of {}",
-                Verb::NAMES
+                Verb::list(Verb::OF_CALLS)
             ),
         )),
     }
@@ -64,16 +67,29 @@ fn decode(part: &str) -> Result<String> {
 }
 
 fn options(target: &Target, request: &Request<Incoming>) -> Result<Options> {
-    // To ignore it would promise a client that it may repeat its request.
-    if request.headers().contains_key("idempotency-key") {
-        bail!(Invalid, "Idempotency-Key is not supported: number your writes with the options producer and sequence");
-    }
     let mut options = Options::default();
+    // Some clients send the header with every POST, and a read is safe to repeat as it is.
+    for key in
+        request.headers().get_all("idempotency-key").iter().filter(|_| !matches!(target, Target::Table(_, Verb::Get)))
+    {
+        let key = str::from_utf8(key.as_bytes()).map_err(|_| error!(Invalid, "Idempotency-Key is not UTF-8"))?;
+        options.set(target, "idempotency_key", key)?;
+    }
     for pair in request.uri().query().unwrap_or_default().replace('+', " ").split('&').filter(|pair| !pair.is_empty()) {
         let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
         options.set(target, &decode(name)?, &decode(value)?)?;
     }
     Ok(options)
+}
+
+async fn get(shared: &Arc<Shared>, target: Target, request: Request<Incoming>) -> Result<String, Refusal> {
+    let options = options(&target, &request)?;
+    let received = body::receive(shared, request).await?;
+    let read = move |shared: &Shared| {
+        let (body, _room) = received.decode()?;
+        shared.lake.get_json(|| Write::of_body(target, (body, BOUNDS), options, shared.time_zone.clone()))
+    };
+    Ok(shared.on_thread(read).await?)
 }
 
 /// A small write that needs only its commit stays in its task. Any other gets a thread.

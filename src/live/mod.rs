@@ -10,17 +10,18 @@ pub use overlay::{Layer, Overlay, Part, Shown};
 pub use query::overlay_sql;
 pub use views::database_name;
 
-use crate::data::Table;
+use crate::data::{Changes, Table, keys};
 use crate::error::{Context, Kind, Result, bail};
 use crate::host::Connection;
 use crate::ids::{Lsn, TableId};
-use crate::store::{Position, Store};
+use crate::store::{Moment, Position, Store};
 use lakefront_core::log::Gaps;
 use parking_lot::Mutex;
+use stack::Stack;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
-use tail::Tail;
+use tail::{Tail, View};
 use views::Views;
 
 /// DuckDB does not say when a connection closes, so the pins of that many are kept.
@@ -61,7 +62,11 @@ struct Pins {
 impl Pin {
     pub fn now(store: &Store, connection: &Connection, gaps: Gaps) -> Result<Self> {
         let (end, position) = store.session(connection).end_and_position(gaps)?;
-        Ok(Self { end, position, made: Instant::now(), overlays: Mutex::default() })
+        Ok(Self::at(position, end))
+    }
+
+    fn at(position: Position, end: Lsn) -> Self {
+        Self { end, position, made: Instant::now(), overlays: Mutex::default() }
     }
 }
 
@@ -107,29 +112,47 @@ impl Live {
         if let Some(overlay) = pin.overlays.lock().get(&table.id) {
             return Ok(overlay.clone());
         }
-        // A table that is held back needs older entries than the others, and another table's entries may be what fails.
-        let shared =
-            (!watermark.held.contains_key(&table.id)).then(|| self.tail.lock().overlay(store, connection, pin, table));
-        let overlay = match shared {
-            Some(Ok(found)) => found,
-            _ => {
-                let mut tails = self.own_tails.lock();
-                tails
-                    .entry(table.id)
-                    .or_insert_with(|| Tail::of_table(table.id))
-                    .overlay(store, connection, pin, table)
-                    .or_else(|cause| match cause.kind {
-                        // What it needs has been trimmed, or was read on a connection that is lost.
-                        Kind::Conflict => {
-                            Err(cause).context(|| "this transaction is too old to be served: start a new one")
-                        }
-                        _ => Err(cause),
-                    })?
+        let view = |stack: &mut Stack, parts: &[Changes]| {
+            if table.is_keyed() {
+                return stack.overlay(parts, pin.end);
             }
-        }
-        .map(Arc::new);
+            let layer = |part: &Changes| Shown::whole(Layer::of_folded(part.between(stack.after, pin.end)));
+            Ok(Overlay::new(parts.iter().map(layer).collect()))
+        };
+        let overlay = self.read(store, connection, pin, table, &view).or_else(|cause| match cause.kind {
+            // What it needs has been trimmed, or was read on a connection that is lost.
+            Kind::Conflict => Err(cause).context(|| "this transaction is too old to be served: start a new one"),
+            _ => Err(cause),
+        });
+        let overlay = overlay?.map(Arc::new);
         pin.overlays.lock().insert(table.id, overlay.clone());
         Ok(overlay)
+    }
+
+    /// Changes that, in this order, do to the keys of `wanted` what all that are pending do. Some are to other keys.
+    pub fn changes_of(
+        &self,
+        store: &Store,
+        connection: &Connection,
+        moment: &Moment,
+        wanted: &Changes,
+    ) -> Result<Vec<Changes>> {
+        if moment.end == moment.position.watermark.of(wanted.table.id) {
+            return Ok(Vec::new());
+        }
+        let (pin, keys) = (&Pin::at(moment.position.clone(), moment.end), &keys(wanted)?);
+        self.read(store, connection, pin, &wanted.table, &|stack, parts| stack.changes_of(parts, pin.end, keys))
+    }
+
+    fn read<T>(&self, store: &Store, connection: &Connection, pin: &Pin, table: &Table, view: View<T>) -> Result<T> {
+        // A table that is held back needs older entries than the others, and another table's entries may be what fails.
+        if !pin.position.watermark.held.contains_key(&table.id)
+            && let Ok(found) = self.tail.lock().read(store, connection, pin, table, view)
+        {
+            return Ok(found);
+        }
+        let mut tails = self.own_tails.lock();
+        tails.entry(table.id).or_insert_with(|| Tail::of_table(table.id)).read(store, connection, pin, table, view)
     }
 
     /// Frees what the lake holds by now, and what only a pin keeps in memory. An old transaction fetches it again.

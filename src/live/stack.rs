@@ -1,10 +1,10 @@
 //! A keyed table's pending changes, folded a layer at a time, so that a read folds only the newest few.
 
 use super::overlay::{Layer, Overlay, Shown};
-use crate::data::{Changes, Op};
+use crate::data::{Changes, Op, keys};
 use crate::error::Result;
 use crate::ids::Lsn;
-use crate::pending::{fold, keys};
+use crate::pending::fold;
 use arrow::array::{BooleanBufferBuilder, UInt32Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::row::Rows;
@@ -56,6 +56,34 @@ impl Stack {
 
     /// `parts` are the table's changes in order, and no entry is split among them. `end` must not be below `self.end`.
     pub fn overlay(&mut self, parts: &[Changes], end: Lsn) -> Result<Option<Overlay>> {
+        let newest = self.grow(parts, end)?;
+        let mut layers: Vec<_> = self.layers.iter().map(|layer| layer.shown.clone()).collect();
+        if !newest.is_empty() {
+            let Addition { top, below } = self.prepare(&newest)?;
+            below.into_iter().for_each(|(number, (rows, _))| layers[number as usize].rows = rows);
+            layers.push(top.shown);
+        }
+        Ok(Overlay::new(layers))
+    }
+
+    /// Changes that, in this order, do to the keys `wanted` what all of them do. Some are to other keys.
+    pub fn changes_of(&mut self, parts: &[Changes], end: Lsn, wanted: &Rows) -> Result<Vec<Changes>> {
+        let (newest, mut found) = (self.grow(parts, end)?, BTreeMap::<u32, Vec<u32>>::new());
+        wanted
+            .iter()
+            .filter_map(|key| self.place(key.data()))
+            .for_each(|(layer, row)| found.entry(layer).or_default().push(row));
+        let rows =
+            found.into_iter().map(|(layer, rows)| self.layers[layer as usize].shown.layer.folded.take(&rows.into()));
+        rows.chain(newest.into_iter().map(Ok)).collect()
+    }
+
+    fn place(&self, key: &[u8]) -> Option<(u32, u32)> {
+        self.places.find(self.hasher.hash_one(key), |place| key_at(&self.layers, *place) == key).copied()
+    }
+
+    /// Adds layers, and returns the changes up to `end` that are too few for one.
+    fn grow(&mut self, parts: &[Changes], end: Lsn) -> Result<Vec<Changes>> {
         let (start, mut newest, mut weight) = (self.end, Vec::new(), 0);
         let parts = parts.iter().filter(|part| part.lsn(part.len() - 1) > start);
         for part in parts.map(|part| part.between(start, end)).filter(|part| part.len() > 0) {
@@ -67,13 +95,7 @@ impl Stack {
                 (self.end, weight) = (last, 0);
             }
         }
-        let mut layers: Vec<_> = self.layers.iter().map(|layer| layer.shown.clone()).collect();
-        if !newest.is_empty() {
-            let Addition { top, below } = self.prepare(&newest)?;
-            below.into_iter().for_each(|(number, (rows, _))| layers[number as usize].rows = rows);
-            layers.push(top.shown);
-        }
-        Ok(Overlay::new(layers))
+        Ok(newest)
     }
 
     fn prepare(&self, parts: &[Changes]) -> Result<Addition> {
@@ -82,8 +104,7 @@ impl Stack {
         // By layer, the rows whose keys come again, and whether as an update.
         let mut met: BTreeMap<u32, Vec<(u32, bool)>> = BTreeMap::new();
         for (row, key) in own_keys.iter().enumerate() {
-            let is_same = |place: &_| key_at(&self.layers, *place) == key.data();
-            if let Some(&(layer, earlier)) = self.places.find(self.hasher.hash_one(key.data()), is_same) {
+            if let Some((layer, earlier)) = self.place(key.data()) {
                 met.entry(layer).or_default().push((earlier, own.op(row) == Op::Update));
             }
         }

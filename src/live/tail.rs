@@ -1,7 +1,6 @@
 //! The pending entries, decoded and kept, so that a read fetches only what is new.
 
 use super::Pin;
-use super::overlay::{Layer, Overlay, Shown};
 use super::stack::Stack;
 use crate::data::{Changes, Table};
 use crate::error::Result;
@@ -14,6 +13,9 @@ use std::collections::{HashMap, HashSet};
 
 /// Parts are joined until they weigh about this much.
 const PART_WEIGHT: u64 = 1 << 20;
+
+/// What a read makes of a table's changes. The stack begins at the table's watermark, and is not past the read's end.
+pub type View<'a, T> = &'a dyn Fn(&mut Stack, &[Changes]) -> Result<T>;
 
 /// Holds every entry above `floor` and up to `end`, as one version of the schema sees it.
 #[derive(Default)]
@@ -37,13 +39,14 @@ impl Tail {
         Self { table_id: Some(table_id), ..Self::default() }
     }
 
-    pub fn overlay(
+    pub fn read<T>(
         &mut self,
         store: &Store,
         connection: &Connection,
         pin: &Pin,
         table: &Table,
-    ) -> Result<Option<Overlay>> {
+        view: View<T>,
+    ) -> Result<T> {
         let (schema, watermark) = (pin.position.dated_schema(), pin.position.watermark.of(table.id));
         let empty = |table_id| Self {
             table_id,
@@ -55,7 +58,7 @@ impl Tail {
         match self.schema.clone().filter(|known| known.history >= schema.history) {
             // It only moves forward, so an old transaction reads what it needs for itself.
             Some(known) if known.date() > schema.date() || self.floor > watermark => {
-                return empty(Some(table.id)).overlay(store, connection, pin, table);
+                return empty(Some(table.id)).read(store, connection, pin, table, view);
             }
             Some(known) if self.end >= watermark => self.follow(&known, &schema),
             _ => *self = empty(self.table_id),
@@ -68,7 +71,7 @@ impl Tail {
             self.outdated.remove(&table.id);
         }
         self.fetch(store, connection, &schema, pin.end)?;
-        self.fold(store, table, watermark, pin.end)
+        self.fold(store, table, (watermark, pin.end), view)
     }
 
     /// An entry is applied whole or not at all, so a table's change also concerns those that share an entry with it.
@@ -107,21 +110,17 @@ impl Tail {
         Ok(())
     }
 
-    fn fold(&mut self, store: &Store, table: &Table, after: Lsn, end: Lsn) -> Result<Option<Overlay>> {
+    fn fold<T>(&mut self, store: &Store, table: &Table, (after, end): (Lsn, Lsn), view: View<T>) -> Result<T> {
         let parts = self.parts.get(&table.id).map_or(&[][..], Vec::as_slice);
-        if !table.is_keyed() {
-            let layers = parts.iter().map(|part| Shown::whole(Layer::of_folded(part.between(after, end))));
-            return Ok(Overlay::new(layers.collect()));
-        }
         let new = || Stack::new(after, store.tuning().max_pending_bytes);
         let stack = self.stacks.entry(table.id).or_insert_with(new);
         if stack.after < after {
             *stack = new();
         }
         if stack.after > after || stack.end > end {
-            return new().overlay(parts, end);
+            return view(&mut new(), parts);
         }
-        stack.overlay(parts, end).inspect_err(|_| *stack = new())
+        view(stack, parts).inspect_err(|_| *stack = new())
     }
 
     pub fn evict(&mut self, flushed: Lsn) {

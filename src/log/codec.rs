@@ -59,6 +59,12 @@ impl Codec<Changes> for Layouts {
         entry::decode(lsn, bytes, |hash| self.load(hash))
     }
 
+    fn decode_at_once(&self, lsn: Lsn, bytes: &[u8]) -> Option<Vec<Changes>> {
+        let known =
+            |hash| self.stored.lock().get(&hash).cloned().ok_or_else(|| error!(Unavailable, "it needs a query"));
+        entry::decode(lsn, bytes, known).ok()
+    }
+
     fn store_again(&self) -> Result<()> {
         let tables: Vec<_> = self.stored.lock().values().cloned().collect();
         tables.iter().try_for_each(|table| self.store(table))

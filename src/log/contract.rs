@@ -19,7 +19,7 @@ fn postgres() -> Result<Database> {
     let (session, namespace) =
         (Arc::new(Session::new(Settings::parse(&dsn)?)), format!("n{}", uuid::Uuid::new_v4().simple()));
     session.script(&format!("CREATE SCHEMA {namespace}"))?;
-    let log = PostgresLog::new(session, &namespace, "SELECT 0");
+    let log = PostgresLog::new(session, &namespace, "FROM (VALUES (0, 0)) AS first (snapshot_id, schema_version)");
     log.create("a lake")?;
     Database::new(log)
 }

@@ -1,14 +1,18 @@
 //! The database that holds the log, be it Postgres or SQLite.
 //!
 //! Statements are in the SQL that both share. `{p}` goes before the name of one of our tables, `{now}` is the database's
-//! time in microseconds, and parameters are `$1`, `$2`. A statement may run twice, so it must do no harm then.
+//! time in microseconds, and parameters are `$1`, `$2`. `{newest}` ends a query for the lake's newest snapshot, whose columns
+//! are NULL in SQLite. A statement may run twice, so it must do no harm then.
 
+use super::deciding::{Decide, Decisions};
 use super::migrations::Migration;
 use crate::data::{FromValue, Row, Value};
 use crate::error::Result;
 use crate::ids::{ConnectionNumber, Lsn};
 use lakefront_core::admission::{Answer, Append};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 /// What differs between the two. The methods without a comment are those of `LogStore`.
 pub trait Driver: Send + Sync {
@@ -33,18 +37,28 @@ pub trait Driver: Send + Sync {
 
     fn append(&self, connection: ConnectionNumber, writes: Vec<Append>) -> Result<Vec<Answer>>;
 
+    /// Runs `reads` and adds what `decide` makes of their rows, as `LogStore::append_alone` says.
+    fn append_alone(
+        &self,
+        connection: ConnectionNumber,
+        patience: Duration,
+        reads: &[(&str, Row)],
+        decide: Decide,
+    ) -> Result<Decisions>;
+
     fn barrier(&self) -> Result<()>;
 
     fn skip_to(&self, lsn: Lsn) -> Result<()>;
 }
 
+/// With whether it is known to have the table of idempotency keys.
 #[derive(Clone)]
-pub struct Database(pub(super) Arc<dyn Driver>);
+pub struct Database(pub(super) Arc<dyn Driver>, pub(super) Arc<AtomicBool>);
 
 impl Database {
     /// Refuses tables of a newer format.
     pub fn new(driver: impl Driver + 'static) -> Result<Self> {
-        let database = Self(Arc::new(driver));
+        let database = Self(Arc::new(driver), Arc::default());
         database.check_format().map(|()| database)
     }
 

@@ -1,7 +1,6 @@
 //! An entry as bytes. docs/design.md gives the format.
 
-use super::packed;
-use crate::data::{Changes, Column, NullArrays, Table};
+use crate::data::{Changes, Column, NullArrays, Table, packed};
 use crate::error::{Context, Reason, Result, bail, error};
 use crate::ids::Lsn;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt64Array};

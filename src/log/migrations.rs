@@ -32,7 +32,32 @@ pub(super) const MIGRATIONS: &[Migration] = &[
         DELETE FROM {p}holds WHERE name = 'lease' AND owner NOT LIKE 'reads 2:%';
         ALTER TABLE {p}holds ADD CONSTRAINT flusher_needs_a_newer_lakefront CHECK (name <> 'lease' OR owner LIKE 'reads 2:%');",
         new_format: Some(2), can_wait: true },
+    Migration {
+        script: "
+            CREATE TABLE {p}idempotency (name TEXT PRIMARY KEY, lsn BIGINT, expires_at BIGINT NOT NULL);
+            CREATE INDEX lakefront_idempotency_expiry ON {p}idempotency (expires_at)",
+        postgres_script: SHARE_IDEMPOTENCY,
+        new_format: None,
+        can_wait: true,
+    },
 ];
+
+/// The revision from which there is a table of idempotency keys.
+pub(super) const WITH_IDEMPOTENCY: usize = 3;
+
+/// The roles that could use the producers' table get the same rights on the new one.
+const SHARE_IDEMPOTENCY: &str = "
+    SELECT set_config('lakefront.namespace', relnamespace::TEXT, true) FROM pg_class WHERE oid = to_regclass({sequence});
+    DO $$ DECLARE
+        home OID := current_setting('lakefront.namespace');
+        granted RECORD;
+    BEGIN
+        FOR granted IN SELECT grantee, privilege_type FROM pg_class, aclexplode(relacl)
+                       WHERE relnamespace = home AND relname = 'lakefront_producers' LOOP
+            EXECUTE format('GRANT %s ON %s.lakefront_idempotency TO %s', granted.privilege_type, home::REGNAMESPACE,
+                           CASE WHEN granted.grantee = 0 THEN 'PUBLIC' ELSE granted.grantee::REGROLE::TEXT END);
+        END LOOP;
+    END $$;";
 
 /// What begins the name of the lease's owner, and so lets it pass the constraint above.
 pub const LEASE_OWNER_PREFIX: &str = "reads 2:";

@@ -6,10 +6,11 @@ mod codec;
 #[cfg(test)]
 mod contract;
 mod database;
+mod deciding;
 mod entry;
 mod migrations;
-mod packed;
 mod postgres;
+mod postgres_alone;
 mod postgres_append;
 mod sqlite;
 mod store;

@@ -1,7 +1,9 @@
 //! The log in Postgres: tables beside the lake's catalog, and a function that appends in one round trip.
 
 use super::database::Driver;
+use super::deciding::{Decide, Decisions};
 use super::migrations::{MIGRATIONS, Migration, format_after, new_log_script};
+use super::postgres_alone;
 use super::postgres_append::{APPEND, Appender, CREATE_APPEND};
 use super::tables::{LAST_USED, TABLES};
 use crate::data::{Row, Value, row};
@@ -11,6 +13,7 @@ use crate::pg::{Failure, Session, SharedSessions, advisory_key};
 use crate::sql;
 use lakefront_core::admission::{Answer, Append};
 use std::sync::Arc;
+use std::time::Duration;
 
 const BARRIER: &str = "SELECT pg_advisory_xact_lock({append_lock})";
 
@@ -23,16 +26,16 @@ pub struct PostgresLog {
     session: Arc<Session>,
     slow: SharedSessions,
     namespace: String,
-    schema_version: String,
+    newest: String,
     appender: Appender,
 }
 
 impl PostgresLog {
-    /// `schema_version` is a query for the version of the lake's schema.
-    pub fn new(session: Arc<Session>, namespace: &str, schema_version: &str) -> Self {
-        let appender = Appender::new(|sql| expand(sql, namespace, schema_version));
-        let (namespace, schema_version) = (namespace.into(), schema_version.into());
-        Self { slow: SharedSessions::beside(session.clone()), session, namespace, schema_version, appender }
+    /// `newest` ends a query for the columns `snapshot_id` and `schema_version` of the lake's newest snapshot.
+    pub fn new(session: Arc<Session>, namespace: &str, newest: &str) -> Self {
+        let appender = Appender::new(|sql| expand(sql, namespace, newest));
+        let (namespace, newest) = (namespace.into(), newest.into());
+        Self { slow: SharedSessions::beside(session.clone()), session, namespace, newest, appender }
     }
 
     pub fn exists_in(session: &Session, namespace: &str) -> Result<bool> {
@@ -41,7 +44,10 @@ impl PostgresLog {
 
     /// Creates an empty log, in place of any other.
     pub fn create(&self, lake_id: &str) -> Result<()> {
-        let names = TABLES.split("CREATE TABLE ").skip(1).filter_map(|table| table.split(' ').next());
+        let scripts = MIGRATIONS.iter().map(|migration| migration.script).chain([TABLES]);
+        let names = scripts
+            .flat_map(|script| script.split("CREATE TABLE ").skip(1))
+            .filter_map(|table| table.split(' ').next());
         let tables = TABLES.replace("{lsn}", "BIGINT").replace("{bytes}", "BYTEA");
         let script = format!("DROP TABLE IF EXISTS {}; {tables} {OBJECTS}", sql::list(names.map(String::from)));
         self.session.script(&(self.expand(&(script + &new_log_script(lake_id))) + &self.create_append()))
@@ -76,11 +82,11 @@ impl PostgresLog {
     }
 
     fn expand(&self, sql: &str) -> String {
-        expand(sql, &self.namespace, &self.schema_version)
+        expand(sql, &self.namespace, &self.newest)
     }
 }
 
-fn expand(sql: &str, namespace: &str, schema_version: &str) -> String {
+fn expand(sql: &str, namespace: &str, newest: &str) -> String {
     let prefix = format!("{}.lakefront_", sql::identifier(namespace));
     sql.replace("{now}", "CAST(date_part('epoch', statement_timestamp()) * 1000000 AS BIGINT)")
         .replace("{append_lock}", &advisory_key(namespace, "append").to_string())
@@ -88,7 +94,7 @@ fn expand(sql: &str, namespace: &str, schema_version: &str) -> String {
         .replace("{sequence}", &sql::literal(&format!("{prefix}lsn")))
         .replace("{append}", &format!("{{p}}{}", append_name(MIGRATIONS)))
         .replace("{p}", &prefix)
-        .replace("{schema_version}", schema_version)
+        .replace("{newest}", newest)
 }
 
 /// A format in which earlier appends are not valid has a function of its own, so that the one before it can turn its
@@ -145,6 +151,20 @@ impl Driver for PostgresLog {
 
     fn append(&self, connection: ConnectionNumber, writes: Vec<Append>) -> Result<Vec<Answer>> {
         self.appender.append(&self.session, connection, writes, || self.skip_to(Lsn::default()))
+    }
+
+    fn append_alone(
+        &self,
+        connection: ConnectionNumber,
+        patience: Duration,
+        reads: &[(&str, Row)],
+        decide: Decide,
+    ) -> Result<Decisions> {
+        let lsns = postgres_alone::append(&self.session, connection, |sql| self.expand(sql), patience, reads, decide)?;
+        if lsns.is_none() {
+            self.skip_to(Lsn::default())?;
+        }
+        Ok(lsns)
     }
 
     fn barrier(&self) -> Result<()> {

@@ -19,7 +19,7 @@ pub const APPEND: &str = "
         stored RECORD;
     BEGIN
         PERFORM pg_advisory_xact_lock_shared({append_lock});
-        SELECT epoch, ({schema_version}), greatest(flushed, trimmed, (SELECT max(lsn) FROM {p}wal))
+        SELECT epoch, (SELECT schema_version {newest}), greatest(flushed, trimmed, (SELECT max(lsn) FROM {p}wal))
         INTO STRICT epoch_now, version_now, used FROM {p}control;
         FOR i IN 1..cardinality(entries) LOOP
             outcome := 0;
@@ -80,8 +80,8 @@ const INSERT_MANY: &str = "
     )
     INSERT INTO {p}wal SELECT lsn, {now}, row_count, weight, entry FROM drawn
     WHERE (SELECT min(lsn) FROM drawn) > (SELECT {used} FROM {p}control) RETURNING lsn";
-const HOLDS: &str = "({schema_version}) = $1::BIGINT AND epoch = $2 AND format <= {format}";
-const USED: &str = "greatest(flushed, trimmed, (SELECT lsn FROM {p}wal ORDER BY lsn DESC LIMIT 1))";
+const HOLDS: &str = "(SELECT schema_version {newest}) = $1::BIGINT AND epoch = $2 AND format <= {format}";
+pub(super) const USED: &str = "greatest(flushed, trimmed, (SELECT lsn FROM {p}wal ORDER BY lsn DESC LIMIT 1))";
 
 /// The statements, for one namespace.
 pub struct Appender {

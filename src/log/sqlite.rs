@@ -1,13 +1,14 @@
 //! The log in a SQLite file of its own. Its writers take turns, so its LSNs commit in order.
 
 use super::database::Driver;
+use super::deciding::{Decide, Decisions, KEY_AGAIN, PRODUCER_AGAIN};
 use super::migrations::{Migration, new_log_script};
 use super::store::progress;
 use super::tables::TABLES;
 use crate::data::{Row, Value, row};
 use crate::error::{Context, Error, Result, error};
 use crate::ids::{ConnectionNumber, Lsn};
-use crate::time::{WAIT_LIMIT, now_micros};
+use crate::time::{WAIT_LIMIT, micros, now_micros};
 use lakefront_core::admission::{Answer, Append, SchemaFence, Sequence, unknown_outcome};
 use parking_lot::Mutex;
 use rusqlite::types::ValueRef;
@@ -16,6 +17,9 @@ use std::path::Path;
 use std::time::Duration;
 
 const BUSY_PAUSE: Duration = Duration::from_micros(250);
+
+/// The catalog is another file, so its snapshots cannot be seen from here.
+const NEWEST: &str = "FROM (SELECT NULL AS snapshot_id, NULL AS schema_version)";
 
 pub struct SqliteLog {
     main: Mutex<Connection>,
@@ -86,7 +90,8 @@ fn run(connection: &Connection, sql: &str, parameters: &[Value]) -> Result<Vec<R
 }
 
 fn try_run(connection: &Connection, sql: &str, parameters: &[Value]) -> rusqlite::Result<Vec<Row>> {
-    let mut statement = connection.prepare_cached(&sql.replace("{p}", "").replace("{now}", ":now"))?;
+    let mut statement =
+        connection.prepare_cached(&sql.replace("{p}", "").replace("{now}", ":now").replace("{newest}", NEWEST))?;
     if let Some(index) = statement.parameter_index(":now")? {
         statement.raw_bind_parameter(index, now_micros())?;
     }
@@ -120,18 +125,33 @@ fn add(connection: &Connection, write: Append, epoch: i64, lsn: Lsn) -> Result<A
         let rows = run(connection, "SELECT sequence, lsn FROM producers WHERE name = $1", &row![&sequence.producer].0)?;
         rows.first().map(progress).transpose()
     };
-    // The catalog is another file, so the schema's version cannot be seen from here. The writer has checked its stamp.
+    // The schema's version cannot be seen from here. The writer has checked the catalog's stamp.
     let now = SchemaFence { epoch, ..write.fence };
     if let Some(refusal) = write.refusal(now, write.sequence.as_ref().map_or(Ok(None), stored)?) {
         return Ok(refusal);
     }
+    insert(connection, write, Some(lsn)).map(|()| Answer::Written(lsn))
+}
+
+/// Without an LSN it gets no entry.
+fn insert(connection: &Connection, write: Append, lsn: Option<Lsn>) -> Result<()> {
     if let Some(sequence) = &write.sequence {
-        let sql = "INSERT INTO producers VALUES ($1, $2, $3) ON CONFLICT DO UPDATE SET sequence = $2, lsn = $3";
-        run(connection, sql, &row![&sequence.producer, sequence.last, lsn].0)?;
+        let sql = format!("INSERT INTO producers VALUES ($1, $2, $3) {PRODUCER_AGAIN}");
+        run(connection, &sql, &row![&sequence.producer, sequence.last, lsn].0)?;
     }
-    let entry = row![lsn, write.row_count, write.weight, Value::Blob(write.bytes)];
-    run(connection, "INSERT INTO wal VALUES ($1, {now}, $2, $3, $4)", &entry.0)?;
-    Ok(Answer::Written(lsn))
+    if lsn.is_some() {
+        let entry = row![lsn, write.row_count, write.weight, Value::Blob(write.bytes)];
+        run(connection, "INSERT INTO wal VALUES ($1, {now}, $2, $3, $4)", &entry.0)?;
+    }
+    Ok(())
+}
+
+/// A transaction that has the file to itself, the epoch, and the last LSN that is used.
+fn begin(connection: &mut Connection) -> Result<(Transaction<'_>, i64, u64)> {
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate).map_err(explain)?;
+    let sql = "SELECT epoch, max(trimmed, flushed, coalesce((SELECT max(lsn) FROM wal), 0)) FROM control";
+    let found = transaction.prepare_cached(sql).and_then(|mut query| query.query_row([], |row| row.try_into()));
+    found.map(|(epoch, last)| (transaction, epoch, last)).map_err(explain)
 }
 
 impl Driver for SqliteLog {
@@ -178,10 +198,7 @@ impl Driver for SqliteLog {
 
     fn append(&self, _: ConnectionNumber, writes: Vec<Append>) -> Result<Vec<Answer>> {
         let mut connection = self.main.lock();
-        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate).map_err(explain)?;
-        let sql = "SELECT epoch, max(trimmed, flushed, coalesce((SELECT max(lsn) FROM wal), 0)) FROM control";
-        let found = transaction.prepare_cached(sql).and_then(|mut query| query.query_row([], |row| row.try_into()));
-        let (epoch, mut last): (i64, u64) = found.map_err(explain)?;
+        let (transaction, epoch, mut last) = begin(&mut connection)?;
         let mut answers = Vec::new();
         for write in writes {
             let answer = add(&transaction, write, epoch, Lsn(last + 1))?;
@@ -190,6 +207,31 @@ impl Driver for SqliteLog {
         }
         transaction.commit().map_err(|cause| unknown_outcome(explain(cause)))?;
         Ok(answers)
+    }
+
+    fn append_alone(
+        &self,
+        _: ConnectionNumber,
+        _: Duration,
+        reads: &[(&str, Row)],
+        decide: Decide,
+    ) -> Result<Decisions> {
+        let mut connection = self.main.lock();
+        let (transaction, _, mut last) = begin(&mut connection)?;
+        let results = reads.iter().map(|(sql, parameters)| run(&transaction, sql, &parameters.0));
+        let mut lsns = Vec::new();
+        for (write, key) in decide(results.collect::<Result<_>>()?)? {
+            let lsn = (!write.bytes.is_empty()).then_some(Lsn(last + 1));
+            last += u64::from(lsn.is_some());
+            insert(&transaction, write, lsn)?;
+            if let Some(key) = key {
+                let sql = format!("INSERT INTO idempotency VALUES ($1, $2, {{now}} + $3) {KEY_AGAIN}");
+                run(&transaction, &sql, &row![key.name, lsn, micros(key.retention)].0)?;
+            }
+            lsns.push(lsn);
+        }
+        transaction.commit().map_err(|cause| unknown_outcome(explain(cause)))?;
+        Ok(Some(lsns))
     }
 }
 

@@ -8,7 +8,9 @@ use crate::fault;
 use crate::ids::{ConnectionNumber, Lsn};
 use crate::time::micros;
 use lakefront_core::admission::{Answer, Append, Progress, unknown_outcome};
-use lakefront_core::ports::{Control, ControlChange, Extent, Growth, Header, LogStore, StoredEntry};
+use lakefront_core::ports::{
+    Control, ControlChange, Decided, Extent, Findings, Growth, Header, Inquiry, Latest, LogStore, StoredEntry,
+};
 use std::time::Duration;
 
 const PAGE_ENTRIES: u64 = 10_000;
@@ -23,6 +25,11 @@ impl Database {
 /// From a row that begins with `sequence, lsn`.
 pub(super) fn progress(row: &Row) -> Result<Progress> {
     Ok(Progress { sequence: row.get(0)?, lsn: row.get(1)? })
+}
+
+/// With an error at the fail point, the new entries go unseen. A test shows by that that its check can fail.
+fn unless_blind(point: &str, latest: Latest) -> Latest {
+    if fault::point(point).is_ok() { latest } else { Latest { entries: Some(Vec::new()), ..latest } }
 }
 
 impl LogStore for Database {
@@ -71,6 +78,40 @@ impl LogStore for Database {
         let answers = self.0.append(connection, writes)?;
         fault::point("append.after_commit").map_err(unknown_outcome)?;
         Ok(answers)
+    }
+
+    fn append_alone(
+        &self,
+        connection: ConnectionNumber,
+        inquiry: &Inquiry,
+        decide: &mut dyn FnMut(Findings) -> Vec<Decided>,
+    ) -> Result<Option<Vec<Option<Lsn>>>> {
+        fault::point("append.before_commit")?;
+        let lsns = self.inquire_and_append(connection, inquiry, &mut |findings| {
+            decide(Findings { latest: unless_blind("append.before_decision", findings.latest), ..findings })
+        })?;
+        if lsns.as_ref().is_some_and(|lsns| !lsns.is_empty()) {
+            fault::point("append.after_commit").map_err(unknown_outcome)?;
+        }
+        Ok(lsns)
+    }
+
+    fn latest(&self, after: Lsn, max_bytes: u64) -> Result<Latest> {
+        self.read_latest(after, max_bytes).map(|latest| unless_blind("get.after_latest", latest))
+    }
+
+    fn delete_expired_keys(&self) -> Result<()> {
+        // It asks again whether each has expired, since a write may have taken the key anew.
+        let sql = "
+            DELETE FROM {p}idempotency WHERE expires_at <= {now} AND name IN (
+                SELECT name FROM {p}idempotency WHERE expires_at <= {now} ORDER BY expires_at LIMIT $1
+            ) RETURNING 1";
+        let has_any =
+            || self.value::<bool>("SELECT EXISTS (SELECT 1 FROM {p}idempotency WHERE expires_at <= {now})", row![]);
+        if self.has_idempotency_keys()? && has_any()? {
+            while self.slow_rows(sql, row![PAGE_ENTRIES])?.len() as u64 == PAGE_ENTRIES {}
+        }
+        Ok(())
     }
 
     fn barrier(&self) -> Result<()> {

@@ -1,13 +1,10 @@
 //! Folds a table's changes by key, so that each key has one.
 
-use crate::data::{Changes, Column, NullArrays, Op, Type};
+use crate::data::{Changes, Column, NullArrays, Op, keys};
 use crate::error::Result;
-use arrow::array::{ArrayRef, AsArray, UInt8Array, UInt32Array};
-use arrow::compute::{cast, take};
-use arrow::datatypes::{DataType, Float64Type};
-use arrow::row::{RowConverter, Rows, SortField};
+use arrow::array::{UInt8Array, UInt32Array};
+use arrow::compute::take;
 use std::collections::HashMap;
-use std::sync::Arc;
 use xxhash_rust::xxh3::Xxh3DefaultBuilder;
 
 /// What has become of one key.
@@ -69,22 +66,4 @@ fn fates(changes: &Changes) -> Result<Vec<Fate>> {
         }
     }
     Ok(fates)
-}
-
-/// Each row's key as bytes, which are equal if DuckDB takes the keys for equal.
-pub fn keys(changes: &Changes) -> Result<Rows> {
-    let keys =
-        changes.table.key.iter().map(|position| comparable(&changes.columns[*position])).collect::<Result<Vec<_>>>()?;
-    let converter = RowConverter::new(keys.iter().map(|key| SortField::new(key.data_type().clone())).collect())?;
-    Ok(converter.convert_columns(&keys)?)
-}
-
-/// DuckDB takes the two zeros for equal, and all NaNs.
-fn comparable(key: &Column) -> Result<ArrayRef> {
-    if !matches!(key.ty, Type::Float | Type::Double) {
-        return Ok(key.values.clone());
-    }
-    let numbers = cast(&key.values, &DataType::Float64)?;
-    let same = |number: f64| if number.is_nan() { f64::NAN } else { number + 0.0 };
-    Ok(Arc::new(numbers.as_primitive::<Float64Type>().unary::<_, Float64Type>(same)))
 }

@@ -11,7 +11,7 @@ mod resolve;
 
 pub use align::{align, check_column};
 pub use apply::apply;
-pub use fold::{fold, keys};
+pub use fold::fold;
 pub use json::{json_rows, strict_json};
 pub use net::{Net, Outline, cells, sections};
 pub use resolve::{Resolved, resolve};

@@ -2,7 +2,7 @@
 
 use super::{Settings, pooler, values};
 use crate::data::{Row, Value};
-use crate::error::{Context, Result, bail};
+use crate::error::{Context, Result, bail, error};
 use crate::host::libpq::{Connection, Reply};
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -81,21 +81,27 @@ impl Client {
 
     pub fn query(&mut self, sql: &str, parameters: &[Value]) -> Result<Vec<Row>> {
         let statement = self.prepare(sql)?;
-        self.run(None, &statement, parameters)
+        Ok(self.run(&[(statement, parameters)])?.pop().unwrap_or_default())
     }
 
-    /// `first` takes no parameters, and runs before the statement in its transaction.
-    pub fn run(&mut self, first: Option<&Statement>, statement: &Statement, parameters: &[Value]) -> Result<Vec<Row>> {
-        let encoded = statement.parameter_types.iter().zip(parameters).map(|(ty, value)| values::encode(*ty, value));
-        let encoded = encoded.collect::<Result<Vec<_>>>()?;
-        let parameters: Vec<_> = encoded.iter().map(Option::as_deref).collect();
-        let reply = self.request(|connection| match first {
-            Some(first) => connection.execute_after(&first.name, &statement.name, &parameters),
-            None => connection.execute(&statement.name, &parameters),
+    /// Runs statements in one round trip, and returns the rows of each. They are one transaction, unless they begin or end one.
+    pub fn run(&mut self, statements: &[(Arc<Statement>, &[Value])]) -> Result<Vec<Vec<Row>>> {
+        let encode = |(statement, parameters): &(Arc<Statement>, &[Value])| -> Result<Vec<_>> {
+            statement.parameter_types.iter().zip(*parameters).map(|(ty, value)| values::encode(*ty, value)).collect()
+        };
+        let encoded = statements.iter().map(encode).collect::<Result<Vec<_>>>()?;
+        let calls = statements.iter().zip(&encoded).map(|((statement, _), parameters)| {
+            (statement.name.as_str(), parameters.iter().map(Option::as_deref).collect::<Vec<_>>())
+        });
+        let (calls, mut replies) = (calls.collect::<Vec<_>>(), Vec::new());
+        let last = self.request(|connection| match &calls[..] {
+            [(name, parameters)] => connection.execute(name, parameters),
+            _ => {
+                replies = connection.execute_all(&calls)?;
+                replies.pop().ok_or_else(|| error!(Unavailable, "Postgres gave no answer"))
+            }
         })?;
-        let types = reply.column_types();
-        let row = |row| types.iter().enumerate().map(|(at, ty)| values::decode(*ty, reply.value(row, at))).collect();
-        (0..reply.row_count()).map(|index| Result::map(row(index), Row)).collect()
+        replies.iter().chain([&last]).map(rows).collect()
     }
 
     /// Only a plain error from the server says that the statement was rolled back.
@@ -113,6 +119,12 @@ impl Client {
             Some(refusal) => bail!(Unavailable, "Postgres: {}", refusal.message),
         }
     }
+}
+
+fn rows(reply: &Reply) -> Result<Vec<Row>> {
+    let types = reply.column_types();
+    let row = |row| types.iter().enumerate().map(|(at, ty)| values::decode(*ty, reply.value(row, at))).collect();
+    (0..reply.row_count()).map(|index| Result::map(row(index), Row)).collect()
 }
 
 /// Such a statement cannot be sent, and must not cost the connection its locks.

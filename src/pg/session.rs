@@ -3,7 +3,7 @@
 use super::Settings;
 use super::client::Client;
 use crate::data::{FromValue, Row, Value};
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Result, bail, error, guard};
 use crate::ids::ConnectionNumber;
 use crate::time::WAIT_LIMIT;
 use parking_lot::Mutex;
@@ -58,7 +58,7 @@ impl Session {
     }
 
     fn query_once(&self, sql: &str, parameters: &[Value]) -> Result<Vec<Row>, Failure> {
-        self.with_client(|client| run_once(client, None, sql, parameters)).map_err(Failure::Refused)?
+        self.with_client(|client| run_once(client, &[(sql, parameters)]).map(last)).map_err(Failure::Refused)?
     }
 
     /// Runs a statement that must not run twice, nor on a later connection than `connection`. Then it gives `None`.
@@ -70,10 +70,49 @@ impl Session {
         sql: &str,
         parameters: &[Value],
     ) -> Result<Option<Vec<Row>>, Failure> {
+        let statements: Vec<_> = first.map(|sql| (sql, &[][..])).into_iter().chain([(sql, parameters)]).collect();
         let run = |client: &mut Client| {
-            (self.connection() == connection).then(|| run_once(client, first, sql, parameters)).transpose()
+            (self.connection() == connection).then(|| run_once(client, &statements).map(last)).transpose()
         };
         self.with_client(run).map_err(Failure::Refused)?.transpose()
+    }
+
+    /// A transaction of two round trips: `reads`, and then the statement that `decide` makes of their rows, if any. Returns
+    /// the rows of that one, or `None` if `connection` was lost before it was sent.
+    pub fn read_then_write(
+        &self,
+        connection: ConnectionNumber,
+        reads: &[(String, &[Value])],
+        decide: impl FnOnce(Vec<Vec<Row>>) -> Result<Option<(String, Vec<Value>)>>,
+    ) -> Result<Option<Vec<Row>>, Failure> {
+        let reads = reads.iter().map(|(sql, parameters)| (sql.as_str(), *parameters));
+        let reads: Vec<_> = [("BEGIN", &[][..])].into_iter().chain(reads).collect();
+        let attempt = |client: &mut Client| {
+            let read = run_once(client, &reads)?.map_err(|(Failure::Refused(cause) | Failure::Unknown(cause))| cause);
+            let Some((sql, parameters)) = decide(read?.split_off(1))? else {
+                return client.script("ROLLBACK").map(|()| Ok(Vec::new()));
+            };
+            if !client.is_alive() {
+                bail!(Unavailable, "Postgres has ended the connection");
+            }
+            let written = run_once(client, &[(&sql, &parameters), ("COMMIT", &[])])?;
+            Ok(written.map(|results| results.into_iter().next().unwrap_or_default()))
+        };
+        let run = |client: &mut Client| {
+            if self.connection() != connection {
+                return Ok(Ok(None));
+            }
+            let outcome = guard(|| attempt(client));
+            if outcome.is_err() && client.is_lost {
+                return Ok(Ok(None));
+            }
+            if !matches!(outcome, Ok(Ok(_))) && !client.is_lost {
+                // If this fails the connection is lost, which ends the transaction too.
+                let _ = client.script("ROLLBACK");
+            }
+            outcome.map(|written| written.map(Some))
+        };
+        self.with_client(run).map_err(Failure::Refused)?
     }
 
     /// Runs a statement that takes a lock, and returns the number of the connection that has it, if it was granted.
@@ -122,14 +161,14 @@ impl Session {
     }
 }
 
-/// The outer error says that the statement was not sent.
-fn run_once(
-    client: &mut Client,
-    first: Option<&str>,
-    sql: &str,
-    parameters: &[Value],
-) -> Result<Result<Vec<Row>, Failure>> {
-    let (first, statement) = (first.map(|sql| client.prepare(sql)).transpose()?, client.prepare(sql)?);
-    let outcome = client.run(first.as_deref(), &statement, parameters);
+/// The outer error says that the statements were not sent.
+fn run_once(client: &mut Client, statements: &[(&str, &[Value])]) -> Result<Result<Vec<Vec<Row>>, Failure>> {
+    let prepared = statements.iter().map(|(sql, parameters)| Ok((client.prepare(sql)?, *parameters)));
+    let prepared = prepared.collect::<Result<Vec<_>>>()?;
+    let outcome = client.run(&prepared);
     Ok(outcome.map_err(if client.is_lost { Failure::Unknown } else { Failure::Refused }))
+}
+
+fn last(outcome: Result<Vec<Vec<Row>>, Failure>) -> Result<Vec<Row>, Failure> {
+    outcome.map(|mut results| results.pop().unwrap_or_default())
 }

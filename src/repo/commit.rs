@@ -118,7 +118,8 @@ impl Commit {
         let mut keys = Keys::new();
         if tables.iter().any(|table| table.schema == system_tables::SCHEMA && table.name == "keys") {
             repository.share_access(connection)?;
-            keys = system_tables::keys(connection, lake, SnapshotId(snapshot_id))?;
+            let stored = system_tables::keys(connection, lake, SnapshotId(snapshot_id))?;
+            keys = stored.into_iter().map(|(id, key)| (id, key.columns)).collect();
         }
         repository.check_conditional_writes()?;
         repository.upload(&uploads, &waiting, self.report_progress)?;

@@ -103,7 +103,7 @@ impl Counts {
         let totals = [("_sum", self.seconds), ("_count", self.writes as f64)];
         vec![
             counter("lakefront_writes_total", "Writes that succeeded, duplicates included.", self.writes),
-            counter("lakefront_duplicates_total", "Writes that a producer had sent before.", self.duplicates),
+            counter("lakefront_duplicates_total", "Writes that had been sent before.", self.duplicates),
             counter("lakefront_written_rows_total", "Rows that were stored.", self.rows),
             counter("lakefront_written_bytes_total", "Bytes that those rows were stored in.", self.bytes),
             Metric {

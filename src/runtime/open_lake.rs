@@ -11,6 +11,7 @@ use crate::host::{Connection, InUse, Pool};
 use crate::live::Live;
 use crate::s3::{self, S3Options};
 use crate::store::{OpenOptions, Store};
+use crate::stored::StoredRows;
 use crate::symptom::Symptom;
 use lakefront_core::flush::{Flushed, Scope};
 use parking_lot::Mutex;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 pub struct OpenLake {
     pub store: Store,
     pub live: Live,
+    pub(super) stored: StoredRows,
     /// Without `s3`, which can be replaced.
     pub options: OpenOptions,
     s3: Mutex<Option<S3Options>>,
@@ -39,6 +41,7 @@ impl OpenLake {
     pub(super) fn new(store: Store, mut options: OpenOptions, pool: Arc<Pool>) -> Self {
         Self {
             live: Live::new(&store.lake().name),
+            stored: StoredRows::new(options.tuning.key_cache_bytes / 2),
             store,
             s3: Mutex::new(options.s3.take()),
             options,

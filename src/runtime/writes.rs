@@ -1,12 +1,16 @@
-//! A write to an open lake, from any door, with what comes before and after it.
+//! A write to an open lake or a read by key, from any door, with what comes before and after it.
 
 use super::OpenLake;
 use super::open_lake::has_named_a_table;
+use crate::data::Changes;
 use crate::error::{Context, Result};
-use crate::store::Written;
+use crate::lookup::Lookup;
+use crate::pending::json_rows;
+use crate::store::{Moment, Written};
 use crate::time::WAIT_LIMIT;
 use crate::write::{self, Write};
 use lakefront_core::log::Executor;
+use lakefront_core::rows::KeyRows;
 use std::time::{Duration, Instant};
 
 impl OpenLake {
@@ -27,11 +31,13 @@ impl OpenLake {
     /// `patience` is how long it waits for room in the backlog. The caller counts the outcome.
     pub fn write_within(&self, write: &Write, patience: Duration) -> Result<Written> {
         self.named(self.check_could_flush_lately().context(|| "nothing was written"))?;
-        let written = self.named(write::write(&self.store, &self.pool, write, patience)).inspect_err(|cause| {
-            if has_named_a_table(cause) {
-                let _ = self.pool.get().and_then(|connection| self.sync_views(&connection));
-            }
-        })?;
+        let load = &|moment: &_, step: &_, rows: &_| self.load(moment, step, rows);
+        let written =
+            self.named(write::write(&self.store, &self.pool, write, patience, load)).inspect_err(|cause| {
+                if has_named_a_table(cause) {
+                    let _ = self.pool.get().and_then(|connection| self.sync_views(&connection));
+                }
+            })?;
         self.wake_flusher_if_due();
         self.show(&written);
         Ok(written)
@@ -49,6 +55,28 @@ impl OpenLake {
             }
         }
         Some(outcome)
+    }
+
+    /// The rows that have the keys of a request, as upserts.
+    pub fn get(&self, make: impl FnOnce() -> Result<Write>) -> Result<Changes> {
+        let load = &|moment: &_, step: &_, rows: &_| self.load(moment, step, rows);
+        self.named(make().and_then(|request| write::get(&self.store, &self.pool, &request, load)))
+    }
+
+    /// As [`OpenLake::get`], as a JSON array of objects that a write reads back.
+    pub fn get_json(&self, make: impl FnOnce() -> Result<Write>) -> Result<String> {
+        let rows = self.get(make)?;
+        let objects = if rows.len() == 0 { Vec::new() } else { self.named(json_rows(&*self.pool.get()?, &[&rows]))? };
+        Ok(format!("[{}]\n", objects.join(",")))
+    }
+
+    fn load(&self, moment: &Moment, step: &Changes, rows: &[usize]) -> Result<Vec<KeyRows>> {
+        Lookup { store: &self.store, live: &self.live, stored: &self.stored }.load(
+            &*self.pool.get()?,
+            moment,
+            step,
+            rows,
+        )
     }
 
     /// Fails if a sound write would be refused now.

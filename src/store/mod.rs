@@ -23,9 +23,9 @@ use crate::coordination::{BackupTable, ConsumerTable, HoldTable};
 use crate::data::Changes;
 use crate::ducklake::{Activity, InternalAttachment, Lake, Schema};
 use crate::error::{Result, bail};
-use crate::host::{Connection, Required};
+use crate::host::{Connection, Pool, Required};
 use crate::ids::SnapshotId;
-use crate::log::Log;
+use crate::log::{Database, Log};
 use crate::pending::Net;
 use crate::pg::Session;
 use crate::system_tables;
@@ -42,6 +42,9 @@ use std::time::{Duration, Instant};
 pub type Node = node::Node<Schema, Changes>;
 pub type DatedSchema = node::DatedSchema<Schema>;
 pub type Position = ports::Position<Schema>;
+pub type Moment = node::Moment<Schema>;
+pub type Checked = lakefront_core::rows::Checked<Changes>;
+pub type Load<'a> = lakefront_core::lookup::Load<'a, Schema, Changes>;
 pub type Commit<'a> = ports::Commit<'a, Schema>;
 
 pub struct Store {
@@ -49,6 +52,7 @@ pub struct Store {
     lake: Lake,
     internal: InternalAttachment,
     path: &'static dyn WritePath,
+    log_database: Database,
     consumers: ConsumerTable,
     holds: HoldTable,
     backups: BackupTable,
@@ -73,6 +77,11 @@ impl Store {
     /// The protocol's operations that need the lake, such as a flush.
     pub fn session<'a>(&'a self, connection: &'a Connection) -> node::Session<'a, Port<'a>> {
         self.node.session(Port::new(self, Via::Connection(connection)))
+    }
+
+    /// As [`Store::session`], for work that mostly needs no connection, and must hold none while it waits.
+    pub fn on_demand<T>(&self, pool: &Arc<Pool>, work: impl FnOnce(node::Session<'_, Port<'_>>) -> T) -> T {
+        work(self.node.session(Port::new(self, Via::Pool(pool, &Default::default()))))
     }
 
     /// The protocol's operations that need no lake.
@@ -141,6 +150,10 @@ impl Store {
 
     pub fn log(&self) -> &Log {
         self.node.log()
+    }
+
+    pub fn log_database(&self) -> &Database {
+        &self.log_database
     }
 
     pub fn locks(&self) -> &Locks {

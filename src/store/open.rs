@@ -74,7 +74,8 @@ impl Store {
         };
         let super::Tuning { flush_interval, longest_flush_interval, flush_rows, max_pending_bytes, .. } =
             options.tuning;
-        let limits = Limits { flush_interval, longest_flush_interval, flush_rows, max_pending_bytes };
+        let cache_bytes = options.tuning.key_cache_bytes / 2;
+        let limits = Limits { flush_interval, longest_flush_interval, flush_rows, max_pending_bytes, cache_bytes };
         let version = schema.version;
         let mut store = Self {
             lake_id: schema.lake_id.clone(),
@@ -82,6 +83,7 @@ impl Store {
             path: write_path::of_kind(if lake.is_working_catalog() { PathKind::Lake } else { settings.write_path }),
             lake,
             internal,
+            log_database: log,
             consumers,
             holds,
             backups,

@@ -179,7 +179,7 @@ impl<'a> Opening<'a> {
             outcome?;
         }
         let Some(session) = self.postgres.clone() else { return Ok(()) };
-        PostgresLog::new(session, &lake.metadata_schema, &lake.schema_version_sql()).renew_append()
+        PostgresLog::new(session, &lake.metadata_schema, &lake.newest_sql()).renew_append()
     }
 
     /// The file is named after its lake, so one that a deleted lake left is never even opened.
@@ -198,7 +198,7 @@ impl<'a> Opening<'a> {
 
     fn postgres_log(&mut self, lake: &Lake, lake_id: &str) -> Result<Option<Database>> {
         let session = self.postgres.clone().ok_or_else(|| error!(Internal, "no connection to Postgres"))?;
-        let backend = || PostgresLog::new(session.clone(), &lake.metadata_schema, &lake.schema_version_sql());
+        let backend = || PostgresLog::new(session.clone(), &lake.metadata_schema, &lake.newest_sql());
         loop {
             let found = PostgresLog::exists_in(&session, &lake.metadata_schema)?
                 .then(|| Database::new(backend()))

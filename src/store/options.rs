@@ -37,6 +37,10 @@ pub struct Tuning {
     pub flush_rows: u64,
     pub max_pending_bytes: u64,
     pub maintain_interval: Duration,
+    /// Half is for rows that were used lately, and half for finding rows in the lake's files.
+    pub key_cache_bytes: u64,
+    /// For the keys of this process's writes.
+    pub idempotency_retention: Duration,
 }
 
 impl Default for Tuning {
@@ -48,6 +52,8 @@ impl Default for Tuning {
             flush_rows: 100_000,
             max_pending_bytes: 256 << 20,
             maintain_interval: Duration::from_secs(3600),
+            key_cache_bytes: 128 << 20,
+            idempotency_retention: Duration::from_secs(86_400),
         }
     }
 }
@@ -73,6 +79,8 @@ impl OpenOptions {
             ("flush_rows", ours.flush_rows == theirs.flush_rows),
             ("max_pending_bytes", ours.max_pending_bytes == theirs.max_pending_bytes),
             ("maintain_interval", ours.maintain_interval == theirs.maintain_interval),
+            ("key_cache_bytes", ours.key_cache_bytes == theirs.key_cache_bytes),
+            ("idempotency_retention", ours.idempotency_retention == theirs.idempotency_retention),
         ];
         compared.into_iter().filter(|(_, is_same)| !is_same).map(|(name, _)| name).collect()
     }
@@ -84,6 +92,9 @@ impl OpenOptions {
         }
         if self.tuning.flush_rows == 0 || self.tuning.max_pending_bytes == 0 {
             bail!(Invalid, "flush_rows and max_pending_bytes must be at least 1");
+        }
+        if self.tuning.idempotency_retention.is_zero() {
+            bail!(Invalid, "idempotency_retention must be above zero, or no repeat would be known");
         }
         let attaches = self.data_path.is_some() || self.namespace.is_some() || self.inlining_row_limit.is_some();
         if self.catalog.is_none() && (attaches || self.encrypted) {

@@ -188,6 +188,16 @@ impl ports::Lake for Port<'_> {
         Ok(activity.iter().flat_map(|one| one.tables(Change::MOVES)).filter(|id| tables.contains(id)).collect())
     }
 
+    fn written_tables(&self, then: SnapshotId, now: &Position) -> Result<Option<Vec<TableId>>> {
+        let steps = now.snapshot.id.steps_from(then);
+        let activity = if steps <= MOST_FOLLOWED { self.activity(then + 1, now.snapshot.id)? } else { Vec::new() };
+        // A flush that makes a dead letter may leave out an entry that could be read earlier.
+        let letters = now.schema.system_table("dead_letters").map(|table| table.id);
+        let has_letters = activity.iter().any(|one| letters.is_some_and(|id| one.has(Change::INSERTS, id)));
+        let written = activity.iter().filter(|one| !one.is_flush()).flat_map(Activity::written);
+        Ok((activity.len() as i64 == steps && !has_letters).then(|| written.collect()))
+    }
+
     fn transact<T>(&self, commit: &Commit<'_>, routine: impl FnOnce(&mut dyn Transaction) -> Result<T>) -> Result<T> {
         let (store, Position { snapshot, schema, .. }) = (self.store, commit.position);
         let find =

@@ -86,6 +86,9 @@ impl Store {
             };
         if settings.write_path == PathKind::Wal {
             copy(&in_lake, &in_log, &|name, sequence| self.log().set_producer(name, sequence))?;
+            if let Some(key) = system_tables::last_idempotency_key(connection, self.attachment())? {
+                self.log().exchange_keys(Some(key), None)?;
+            }
         }
         self.change_system_tables(connection, "change the write path", |attachment| {
             if settings.write_path == PathKind::Lake {

@@ -34,6 +34,12 @@ pub fn open_log_only(connection: &Connection, lake: &Lake) -> Result<Option<(Dat
 
 /// The log in a namespace, if it has one. It knows no schema version, and so takes no append.
 pub fn postgres_log(session: &Arc<Session>, namespace: &str) -> Result<Option<Database>> {
-    let open = || Database::new(PostgresLog::new(session.clone(), namespace, "SELECT -1"));
+    let open = || {
+        Database::new(PostgresLog::new(
+            session.clone(),
+            namespace,
+            "FROM (VALUES (-1, -1)) AS unknown (snapshot_id, schema_version)",
+        ))
+    };
     PostgresLog::exists_in(session, namespace)?.then(open).transpose()
 }

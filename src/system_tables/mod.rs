@@ -2,18 +2,20 @@
 //!
 //! `lake` is the name of an attachment throughout.
 
+mod keys;
 mod watermark;
 
+pub use keys::{StoredKey, keys, set_key};
 pub use watermark::{move_watermark, read_watermark};
 
 use crate::data::Batch;
 use crate::error::{Result, bail, error};
 use crate::host::Connection;
-use crate::ids::{ColumnId, Lsn, SnapshotId, TableId};
+use crate::ids::{Lsn, SnapshotId};
 use crate::sql;
 use crate::symptom::Symptom;
-use crate::time::micros;
-use lakefront_core::admission::Progress;
+use crate::time::{micros, now_micros};
+use lakefront_core::admission::{IdempotencyKey, Progress};
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -22,6 +24,11 @@ pub const SCHEMA: &str = "_lakefront";
 const FORMAT: u64 = 1;
 /// The system tables have this format while a table is held back, and only then.
 const FORMAT_WITH_HOLDS: u64 = 2;
+/// They have this one for good once any key has had an `order_by`, which earlier releases would not heed.
+const FORMAT_WITH_ORDER: u64 = 3;
+
+/// The setting that has the idempotency key of the last write that bypassed the log and had one.
+const LAST_KEY: &str = "idempotency_key";
 
 const TABLES: [(&str, &str); 5] = [
     ("settings", "name VARCHAR, value VARCHAR"),
@@ -98,11 +105,11 @@ pub fn settings(connection: &Connection, lake: &str) -> Result<Option<Settings>>
     };
     match number("format")? {
         None => return Ok(None),
-        Some(..=FORMAT_WITH_HOLDS) => {}
+        Some(..=FORMAT_WITH_ORDER) => {}
         Some(format) => {
             bail!(
                 Invalid,
-                "{SCHEMA} has format {format}, from a newer lakefront (this one reads {FORMAT_WITH_HOLDS}): upgrade"
+                "{SCHEMA} has format {format}, from a newer lakefront (this one reads {FORMAT_WITH_ORDER}): upgrade"
             )
         }
     }
@@ -121,28 +128,8 @@ pub fn set_settings(connection: &Connection, lake: &str, settings: &Settings) ->
     rows.extend(settings.retention.map(|retention| format!("('retention', '{}')", micros(retention))));
     let table = table(lake, "settings");
     connection.execute(&format!(
-        "DELETE FROM {table} WHERE name NOT IN ('format', 'held'); INSERT INTO {table} VALUES {}",
+        "DELETE FROM {table} WHERE name NOT IN ('format', 'held', '{LAST_KEY}'); INSERT INTO {table} VALUES {}",
         sql::list(rows)
-    ))
-}
-
-/// The ids of each table's key columns.
-pub fn keys(connection: &Connection, lake: &str, snapshot: SnapshotId) -> Result<HashMap<TableId, Vec<ColumnId>>> {
-    let rows = connection.rows(&format!(
-        "SELECT table_id, list(column_id ORDER BY position) FROM {} AT (VERSION => {snapshot}) GROUP BY table_id",
-        table(lake, "keys")
-    ))?;
-    rows.iter().map(|row| Ok((row.get(0)?, row.get(1)?))).collect()
-}
-
-/// The comment raises the schema's version, by which every process learns of the key.
-pub fn set_key(connection: &Connection, lake: &str, table_id: TableId, column_ids: &[ColumnId]) -> Result<()> {
-    let keys = table(lake, "keys");
-    let rows = sql::list(column_ids.iter().enumerate().map(|(position, id)| format!("({table_id}, {position}, {id})")));
-    connection.execute(&format!(
-        "DELETE FROM {keys} WHERE table_id = {table_id}; INSERT INTO {keys} VALUES {rows};
-         COMMENT ON TABLE {} IS 'Table {table_id} was the last to get a key'",
-        table(lake, "settings")
     ))
 }
 
@@ -166,6 +153,24 @@ pub fn set_producer(connection: &Connection, lake: &str, name: &str, sequence: O
     let (table, name) = (table(lake, "producers"), sql::literal(name));
     let insert = sequence.map(|sequence| format!("INSERT INTO {table} VALUES ({name}, {sequence})"));
     connection.execute(&format!("DELETE FROM {table} WHERE [name] = [{name}]; {}", insert.unwrap_or_default()))
+}
+
+/// `None` once it has expired.
+pub fn last_idempotency_key(connection: &Connection, lake: &str) -> Result<Option<IdempotencyKey>> {
+    let query = format!("SELECT value FROM {} WHERE name = '{LAST_KEY}'", table(lake, "settings"));
+    Ok(connection.value::<Option<String>>(&query)?.and_then(|text| {
+        let (expires_at, name) = text.split_once(' ')?;
+        let left = u64::try_from(expires_at.parse::<i64>().ok()? - now_micros()).ok()?;
+        Some(IdempotencyKey { name: name.into(), retention: Duration::from_micros(left) })
+    }))
+}
+
+pub fn set_last_idempotency_key(connection: &Connection, lake: &str, key: &IdempotencyKey) -> Result<()> {
+    let value = sql::literal(&format!("{} {}", now_micros() + micros(key.retention), key.name));
+    let table = table(lake, "settings");
+    connection.execute(&format!(
+        "DELETE FROM {table} WHERE name = '{LAST_KEY}'; INSERT INTO {table} VALUES ('{LAST_KEY}', {value})"
+    ))
 }
 
 /// `letters` has the table's columns.

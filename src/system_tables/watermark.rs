@@ -1,6 +1,6 @@
 //! The watermark as it is stored: one row of `watermark` and, while tables are held back, a second and a setting.
 
-use super::{FORMAT, FORMAT_WITH_HOLDS, SCHEMA, table};
+use super::{FORMAT, FORMAT_WITH_HOLDS, FORMAT_WITH_ORDER, SCHEMA, table};
 use crate::error::{Result, bail, error};
 use crate::host::Connection;
 use crate::ids::{Lsn, SnapshotId, TableId};
@@ -37,15 +37,17 @@ pub fn move_watermark(connection: &Connection, lake: &str, old: &Watermark, new:
     }
     // A lakefront that knows only format 1 would pass over what is held. The second row stops one that is running.
     let (floor, held) = (new.floor(), sql::literal(&serde_json::json!(new.held).to_string()));
-    let insert = match new.held.is_empty() {
-        true => format!("INSERT INTO {settings} VALUES ('format', '{FORMAT}')"),
-        false => format!(
-            "INSERT INTO {settings} VALUES ('format', '{FORMAT_WITH_HOLDS}'), ('held', {held});
-                 INSERT INTO {watermark} VALUES ({floor})"
+    let (format, insert) = match new.held.is_empty() {
+        true => (FORMAT, String::new()),
+        false => (
+            FORMAT_WITH_HOLDS,
+            format!("INSERT INTO {settings} VALUES ('held', {held}); INSERT INTO {watermark} VALUES ({floor})"),
         ),
     };
     connection.execute(&format!(
-        "DELETE FROM {watermark} WHERE lsn < {}; DELETE FROM {settings} WHERE name IN ('format', 'held'); {insert}",
+        "DELETE FROM {watermark} WHERE lsn < {}; DELETE FROM {settings} WHERE name = 'held';
+         UPDATE {settings} SET value = '{format}' WHERE name = 'format' AND value NOT IN ('{format}', '{FORMAT_WITH_ORDER}');
+         {insert}",
         new.lsn
     ))
 }

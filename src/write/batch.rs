@@ -49,7 +49,9 @@ pub fn parse_batch(batch: &Column, bounds: Bounds) -> Result<Vec<Step>> {
 fn add_steps(steps: &mut Vec<Step>, table: &str, operations: Vec<(String, Column)>, is_padded: bool) -> Result<()> {
     let earlier = steps.len();
     for (name, rows) in operations {
-        let Some(verb) = Verb::parse(&name) else { bail!(Invalid, "table {table}: {name} is none of {}", Verb::NAMES) };
+        let Some(verb) = Verb::parse(&name, Verb::OF_STEPS) else {
+            bail!(Invalid, "table {table}: {name} is none of {}", Verb::list(Verb::OF_STEPS));
+        };
         // In a list of steps, DuckDB fills in the operations that only others have.
         if rows.values.logical_null_count() == 0 {
             steps.push(Step { table: table.to_owned(), verb, rows, is_padded });

@@ -1,13 +1,15 @@
 //! From a call's rows to changes that its tables are sure to take.
 
+use super::action::Reader;
 use super::input::{self, Cells, Input, Names};
+use super::rule::{self, Action, Planned};
 use super::{Step, Verb, Write, defaults};
 use crate::coerce::{BadValue, Caster, Coerced, with_plain_zeros};
 use crate::data::{Changes, Column, Field, NullArrays, Op, Table, Type};
 use crate::ducklake::Schema;
 use crate::error::{Context, Result, bail, error};
 use crate::host::Connect;
-use crate::pending::check_column;
+use crate::store::Checked;
 use crate::time::now_micros;
 use arrow::array::{Array, AsArray, UInt8Array, UInt64Array};
 use arrow::buffer::BooleanBuffer;
@@ -15,17 +17,19 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 /// Leaves out the steps that have no rows.
-pub fn check(connect: &dyn Connect, schema: &Schema, write: &Write) -> Result<Vec<Changes>> {
+pub fn check(connect: &dyn Connect, schema: &Schema, write: &Write) -> Result<Checked> {
+    plan(connect, schema, write).map(rule::checked)
+}
+
+pub(super) fn plan(connect: &dyn Connect, schema: &Schema, write: &Write) -> Result<Vec<Planned>> {
     let caster =
         Caster { time_zone: write.time_zone.as_deref(), ignore_unknown: write.ignore_unknown, ..Caster::new(connect) };
     let (now, mut cells) = (now_micros(), 0);
     let step = |(number, step): (usize, &Step)| {
-        let table = schema.find(&step.table)?;
-        let place = || if write.steps.len() > 1 { format!("step {number}, ") } else { String::new() };
-        let changes = check_step(&caster, table, step, write, (now, cells));
-        let changes = changes.context(|| format!("{}table {table}", place()))?;
-        cells += changes.as_ref().map_or(0, |changes| changes.ops.len() * table.fields.len());
-        Ok(changes)
+        let (table, number) = (schema.find(&step.table)?, Some(number).filter(|_| write.steps.len() > 1));
+        let checked = check_step(&caster, table, step, write, (now, cells)).context(|| rule::place(number, table))?;
+        cells += checked.as_ref().map_or(0, |(changes, _)| changes.len() * table.fields.len());
+        Ok(checked.map(|(changes, action)| Planned { changes, action, number }))
     };
     (1..).zip(&write.steps).map(step).filter_map(Result::transpose).collect()
 }
@@ -36,10 +40,8 @@ fn check_step(
     step: &Step,
     write: &Write,
     (now, earlier_cells): (i64, usize),
-) -> Result<Option<Changes>> {
-    if let Verb::All(op) = step.verb {
-        check_op(table, op)?;
-    }
+) -> Result<Option<(Changes, Action)>> {
+    check_verb(table, step.verb)?;
     input::check_argument_size(&step.rows)?;
     let mut known: Vec<_> = table.fields.iter().map(|field| field.name.as_str()).collect();
     let op_position = table.position(&write.op_column).unwrap_or(known.len());
@@ -52,29 +54,29 @@ fn check_step(
     if input.len == 0 {
         return Ok(None);
     }
-    let ops = match (step.verb, input.cells.get(op_position)) {
-        (Verb::All(op), _) => UInt8Array::from_value(op as u8, input.len),
-        (Verb::Apply, Some(Some(cells))) => {
-            read_ops(caster, table, cells).map_err(|bad| bad.in_column(&write.op_column))?
-        }
-        (Verb::Apply, _) => bail!(
+    let ops = match (step.verb.op(), input.cells.get(op_position)) {
+        (Some(op), _) => UInt8Array::from_value(op as u8, input.len),
+        (None, Some(Some(cells))) => read_ops(caster, table, cells).map_err(|bad| bad.in_column(&write.op_column))?,
+        (None, _) => bail!(
             Invalid,
             "the rows have no field {}: name the one that says what a row does with op_column",
             write.op_column
         ),
     };
-    let refuses_nulls = step.verb == Verb::All(Op::Update) && input.is_padded && !write.set_nulls;
+    let may_be_filler =
+        step.verb == Verb::All(Op::Update) && input.is_padded || step.verb == Verb::Expect && step.is_padded;
     let rows = Rows {
         caster,
         deletes: marked(ops.len(), |row| ops.value(row) == Op::Delete as u8),
         ops: &ops,
-        refuses_nulls,
+        refuses_nulls: may_be_filler && !write.set_nulls,
         now,
         nulls: RefCell::new(NullArrays::new(ops.len())),
     };
+    let is_key = |position: usize| table.key.contains(&position);
     let column = |(position, field): (usize, &Field)| {
-        let column = rows.column(field, input.cells[position].as_ref(), table.key.contains(&position));
-        column.map_err(|bad| bad.in_column(&field.name)).and_then(with_plain_zeros)
+        let cells = input.cells[position].as_ref().filter(|_| step.verb != Verb::Add || is_key(position));
+        rows.column(field, cells, is_key(position)).map_err(|bad| bad.in_column(&field.name)).and_then(with_plain_zeros)
     };
     let is_named = |row, position: usize| input.cells[position].as_ref().is_some_and(|cells| cells.is_given(row));
     let changes = Changes {
@@ -84,15 +86,17 @@ fn check_step(
         columns: table.fields.iter().enumerate().map(column).collect::<Result<_>>()?,
         ops,
     };
-    (0..table.fields.len()).try_for_each(|position| check_column(caster, &changes, position))?;
-    Ok(Some(changes))
+    let action = Reader { caster, changes: &changes, cells: &input.cells, write }.action(step.verb)?;
+    Ok(Some((changes, action)))
 }
 
-fn check_op(table: &Table, op: Op) -> Result<()> {
-    match (op, table.is_keyed()) {
-        (Op::Insert, true) => bail!(Invalid, "it has a key, which an insert could repeat: use lakefront_upsert"),
-        (Op::Insert, false) | (_, true) => Ok(()),
-        (_, false) => bail!(Invalid, "it has no key, which {} needs: declare one with lakefront_set_key", op.name()),
+fn check_verb(table: &Table, verb: Verb) -> Result<()> {
+    match (verb, table.is_keyed()) {
+        (Verb::All(Op::Insert), true) => {
+            bail!(Invalid, "it has a key, which an insert could repeat: use lakefront_upsert")
+        }
+        (Verb::All(Op::Insert) | Verb::Apply, false) | (_, true) => Ok(()),
+        (_, false) => bail!(Invalid, "it has no key, which {} needs: declare one with lakefront_set_key", verb.name()),
     }
 }
 
@@ -107,7 +111,7 @@ fn read_ops(caster: &Caster, table: &Table, cells: &Cells) -> Coerced<UInt8Array
                 return Err(error!(Invalid, "{other:.60} is none of insert, upsert, update, delete, c, r, u and d"));
             }
         };
-        check_op(table, op).map(|()| op as u8)
+        check_verb(table, Verb::All(op)).map(|()| op as u8)
     };
     let ops = words.values.as_string::<i64>().iter().enumerate();
     Ok(ops.map(|(row, word)| op(word).map_err(|cause| BadValue { row, cause })).collect::<Coerced<Vec<_>>>()?.into())
@@ -146,7 +150,7 @@ impl Rows<'_> {
             return Err(BadValue::new(
                 row,
                 "it is NULL, perhaps only because DuckDB gives every struct of a list the same fields. \
-                 Pass set_nulls => true to set it to NULL, or send JSON, where a key can be absent",
+                 Pass set_nulls => true if it is meant, or send JSON, where a key can be absent",
             ));
         }
         let is_missing =

@@ -1,28 +1,34 @@
 //! A call's rows, checked against their tables and sent down the lake's write path. SQL, HTTP and Python all make a [`Write`].
 
+mod action;
 mod arrow_rows;
 mod batch;
 mod check;
 mod defaults;
+mod get;
 mod input;
 mod json;
 mod json_rows;
 mod key;
 mod producers;
 mod request;
+mod rule;
+mod sums;
 
+pub use action::check_readable;
 pub use arrow_rows::{from_arrow, from_arrow_stream};
 pub use batch::parse_batch;
+pub use get::get;
 pub use json::column as json_column;
-pub use key::set_key;
+pub use key::{drop_key, set_key};
 pub use producers::{producers, reset_producer};
 pub use request::{Body, Bounds, Options, Target};
 
 use crate::data::{Column, Op};
 use crate::error::Result;
 use crate::host::{Connect, NoConnection, Pool};
-use crate::store::{Store, Submission, Written};
-use lakefront_core::admission::Sequence;
+use crate::store::{Load, Store, Submission, Written};
+use lakefront_core::admission::{IdempotencyKey, Identity, Sequence};
 use lakefront_core::log::Executor;
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,14 +39,64 @@ pub enum Verb {
     All(Op),
     /// Each row says what it does.
     Apply,
+    Add,
+    Expect,
+    ExpectAbsent,
+    /// No write, but a read of the rows that have these keys.
+    Get,
 }
 
 impl Verb {
-    pub const NAMES: &str = "insert, upsert, update, delete and apply";
+    /// Those that are a call of their own.
+    pub const OF_CALLS: &[Self] = &[
+        Self::All(Op::Insert),
+        Self::All(Op::Upsert),
+        Self::All(Op::Update),
+        Self::All(Op::Delete),
+        Self::Apply,
+        Self::Add,
+        Self::Get,
+    ];
+    /// Those that a step of `lakefront_write` may have.
+    pub const OF_STEPS: &[Self] = &[
+        Self::All(Op::Insert),
+        Self::All(Op::Upsert),
+        Self::All(Op::Update),
+        Self::All(Op::Delete),
+        Self::Apply,
+        Self::Add,
+        Self::Expect,
+        Self::ExpectAbsent,
+    ];
 
-    pub fn parse(name: &str) -> Option<Self> {
-        let op = Op::ALL.into_iter().find(|op| op.name().eq_ignore_ascii_case(name));
-        op.map(Self::All).or(name.eq_ignore_ascii_case("apply").then_some(Self::Apply))
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::All(op) => op.name(),
+            Self::Apply => "apply",
+            Self::Add => "add",
+            Self::Expect => "expect",
+            Self::ExpectAbsent => "expect_absent",
+            Self::Get => "get",
+        }
+    }
+
+    pub fn parse(name: &str, among: &[Self]) -> Option<Self> {
+        among.iter().copied().find(|verb| verb.name().eq_ignore_ascii_case(name))
+    }
+
+    pub fn list(verbs: &[Self]) -> String {
+        crate::sql::list(verbs.iter().map(|verb| verb.name().to_owned()))
+    }
+
+    /// The operation as whose rows its own are read, unless each names one.
+    fn op(self) -> Option<Op> {
+        match self {
+            Self::All(op) => Some(op),
+            Self::Apply => None,
+            Self::Add => Some(Op::Upsert),
+            Self::Expect => Some(Op::Update),
+            Self::ExpectAbsent | Self::Get => Some(Op::Delete),
+        }
     }
 }
 
@@ -64,6 +120,9 @@ impl Step {
 pub struct Write {
     steps: Vec<Step>,
     sequence: Option<Sequence>,
+    /// As it is stored.
+    idempotency_key: Option<String>,
+    at_least: Option<String>,
     ignore_unknown: bool,
     /// Whether a NULL in an update's list of structs is meant.
     set_nulls: bool,
@@ -72,13 +131,25 @@ pub struct Write {
     bounds: Bounds,
 }
 
+impl Write {
+    fn identity(&self, store: &Store) -> Identity {
+        let retention = store.tuning().idempotency_retention;
+        let key = self.idempotency_key.clone().map(|name| IdempotencyKey { name, retention });
+        Identity { sequence: self.sequence.clone(), key }
+    }
+}
+
 /// `patience` is how long it waits for room in the backlog.
-pub fn write(store: &Store, pool: &Arc<Pool>, write: &Write, patience: Duration) -> Result<Written> {
+pub fn write(store: &Store, pool: &Arc<Pool>, write: &Write, patience: Duration, load: Load) -> Result<Written> {
+    if write.idempotency_key.is_some() {
+        store.check_writable()?;
+        store.log_database().check_takes_idempotency_keys()?;
+    }
     let check = &|connect: &dyn Connect, schema: &_| check::check(connect, schema, write);
-    store.write_path().write(store, pool, Submission { sequence: write.sequence.as_ref(), patience, check })
+    store.write_path().write(store, pool, Submission { identity: &write.identity(store), patience, check, load })
 }
 
 /// For a task. `None` says that nothing was written, and that [`write`] has to take over.
 pub async fn write_at_once(store: &Store, write: &Write, executor: &impl Executor) -> Option<Result<Written>> {
-    store.write_at_once(write.sequence.as_ref(), |schema| check::check(&NoConnection, schema, write), executor).await
+    store.write_at_once(&write.identity(store), |schema| check::check(&NoConnection, schema, write), executor).await
 }

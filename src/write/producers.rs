@@ -1,4 +1,4 @@
-//! Producers: their arguments, and where each has got to.
+//! What makes a write safe to repeat: producers, where each has got to, and idempotency keys.
 
 use crate::coerce::check_text;
 use crate::data::{Row, row};
@@ -6,6 +6,7 @@ use crate::error::{Context, Result, bail};
 use crate::host::Connection;
 use crate::store::Store;
 use lakefront_core::admission::Sequence;
+use sha2::{Digest, Sha256};
 
 const LONGEST_NAME: usize = 512;
 
@@ -29,6 +30,14 @@ fn check_name(producer: &str) -> Result<()> {
         bail!(Invalid, "a producer's name has 1 to {LONGEST_NAME} bytes, none of them NUL");
     }
     check_text(producer.as_bytes()).map_err(|bad| bad.cause).context(|| "argument producer")
+}
+
+/// An idempotency key as it is stored: a hash, so that each takes the same room, and any text will do.
+pub(super) fn stored_key(key: &str) -> Result<String> {
+    if key.is_empty() || key.len() > LONGEST_NAME {
+        bail!(Invalid, "an idempotency_key has 1 to {LONGEST_NAME} bytes");
+    }
+    Ok(format!("{:.32x}", Sha256::digest(key)))
 }
 
 /// `producer, sequence, lsn`.

@@ -53,6 +53,9 @@ pub struct Options {
     pub producer: Option<String>,
     pub sequence: Option<i64>,
     pub first_sequence: Option<i64>,
+    pub idempotency_key: Option<String>,
+    /// A number, as text.
+    pub at_least: Option<String>,
     pub ignore_unknown: Option<bool>,
     pub set_nulls: Option<bool>,
     pub op_column: Option<String>,
@@ -62,10 +65,13 @@ impl Options {
     /// Those that a verb takes. `None` stands for a write of several steps.
     pub fn declared(verb: Option<Verb>) -> impl Iterator<Item = (&'static str, Type)> {
         let is_for = move |wanted| verb.is_none_or(|verb| verb == wanted);
+        let is_write = verb != Some(Verb::Get);
         let all = [
-            ("producer", Type::Varchar, true),
-            ("sequence", Type::BigInt, true),
-            ("first_sequence", Type::BigInt, true),
+            ("producer", Type::Varchar, is_write),
+            ("sequence", Type::BigInt, is_write),
+            ("first_sequence", Type::BigInt, is_write),
+            ("idempotency_key", Type::Varchar, is_write),
+            ("at_least", Type::Varchar, is_for(Verb::Add)),
             ("ignore_unknown", Type::Boolean, true),
             ("set_nulls", Type::Boolean, is_for(Verb::All(Op::Update))),
             ("op_column", Type::Varchar, is_for(Verb::Apply)),
@@ -88,11 +94,13 @@ impl Options {
             Some("producer") => self.producer.replace(text.into()).is_some(),
             Some("sequence") => self.sequence.replace(number().context(subject)?).is_some(),
             Some("first_sequence") => self.first_sequence.replace(number().context(subject)?).is_some(),
+            Some("idempotency_key") => self.idempotency_key.replace(text.into()).is_some(),
+            Some("at_least") => self.at_least.replace(text.into()).is_some(),
             Some("ignore_unknown") => self.ignore_unknown.replace(flag().context(subject)?).is_some(),
             Some("set_nulls") => self.set_nulls.replace(flag().context(subject)?).is_some(),
             Some("op_column") => self.op_column.replace(text.into()).is_some(),
             _ => {
-                bail!(Invalid, "there is no option {name:.60}: this write takes {}", Vec::from_iter(names()).join(", "))
+                bail!(Invalid, "there is no option {name:.60}: this call takes {}", Vec::from_iter(names()).join(", "))
             }
         };
         if was_set {
@@ -108,6 +116,8 @@ impl Write {
         Ok(Self {
             steps,
             sequence: producers::sequence(options.producer, options.first_sequence, options.sequence)?,
+            idempotency_key: options.idempotency_key.as_deref().map(producers::stored_key).transpose()?,
+            at_least: options.at_least,
             ignore_unknown: options.ignore_unknown.unwrap_or(false),
             set_nulls: options.set_nulls.unwrap_or(false),
             op_column: options.op_column.unwrap_or_else(|| "op".into()),

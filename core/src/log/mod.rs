@@ -1,14 +1,17 @@
 //! The write-ahead log, as one process sees it.
 
 mod backlog;
+mod deciding;
 mod gaps;
 mod group_commit;
 mod history;
 mod read;
 
 pub use backlog::Backlog;
+pub(crate) use deciding::{CATCH_UP_BYTES, Run, Undecided};
 pub use gaps::Gaps;
 pub use group_commit::Executor;
+pub(crate) use group_commit::{Receipt, Ticket};
 pub use read::PAGE_BYTES;
 
 use crate::admission::Progress;
@@ -29,13 +32,13 @@ pub struct Log<S> {
     store: Arc<dyn LogStore>,
     codec: Arc<dyn Codec<S>>,
     clock: Arc<dyn Clock>,
-    queue: Mutex<group_commit::Queue>,
+    queue: Mutex<group_commit::Queue<S>>,
     seen: Mutex<history::Seen>,
 }
 
 impl<S> Log<S> {
     pub fn new(store: Arc<dyn LogStore>, codec: Arc<dyn Codec<S>>, clock: Arc<dyn Clock>) -> Self {
-        Self { store, codec, clock, queue: Mutex::default(), seen: Mutex::default() }
+        Self { store, codec, clock, queue: Mutex::new(group_commit::Queue::new()), seen: Mutex::default() }
     }
 
     pub fn control(&self) -> Result<Control> {
@@ -75,6 +78,10 @@ impl<S> Log<S> {
         commit_lock.check()?;
         self.change_control(history, ControlChange::SetKeying(table_id))?;
         self.store.barrier()
+    }
+
+    pub(crate) fn delete_expired_keys(&self) -> Result<()> {
+        self.store.delete_expired_keys()
     }
 
     pub(crate) fn note_flush(&self, history: History, watermark: Lsn) -> Result<()> {

@@ -1,10 +1,12 @@
 //! One process's part in a lake: what its writers, readers and flusher share. It runs no thread.
 
+mod cache;
 mod meter;
 mod pace;
 mod position;
 mod rejoin;
 
+pub use cache::Moment;
 pub use position::DatedSchema;
 
 use crate::admission::SchemaFence;
@@ -19,7 +21,7 @@ use parking_lot::Mutex;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// When flushes fall due, and when writers wait for them.
+/// When flushes fall due, when writers wait for them, and how much is kept in memory.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
     pub flush_interval: Duration,
@@ -27,6 +29,8 @@ pub struct Limits {
     pub longest_flush_interval: Duration,
     pub flush_rows: u64,
     pub max_pending_bytes: u64,
+    /// For the rows of keys that were used lately.
+    pub cache_bytes: u64,
 }
 
 /// What a process may change.
@@ -53,6 +57,7 @@ pub struct Node<Schema, Step> {
     pub(crate) access: Access,
     pub(crate) limits: Limits,
     pub(crate) pace: Mutex<pace::Pace>,
+    pub(crate) cache: Mutex<cache::Cache<Schema, Step>>,
     lease: Lease,
     meter: Mutex<meter::Meter>,
     /// The newest that was loaded.
@@ -100,6 +105,7 @@ impl<Schema, Step> Node<Schema, Step> {
             access,
             limits,
             pace,
+            cache: Mutex::new(cache::Cache::new(limits.cache_bytes)),
             lease,
             meter,
             schema,

@@ -51,7 +51,8 @@ mod tests {
 
     fn pace(longest_seconds: u64) -> Pace {
         let (flush_interval, longest_flush_interval) = (Duration::from_secs(5), Duration::from_secs(longest_seconds));
-        Pace::new(Limits { flush_interval, longest_flush_interval, flush_rows: 1, max_pending_bytes: 256 << 20 })
+        let (flush_rows, max_pending_bytes, cache_bytes) = (1, 256 << 20, 0);
+        Pace::new(Limits { flush_interval, longest_flush_interval, flush_rows, max_pending_bytes, cache_bytes })
     }
 
     #[test]

@@ -1,11 +1,11 @@
 //! Where the lake stands: its newest snapshot, with that snapshot's schema and watermark.
 
 use super::{Node, Session};
-use crate::clock::{WAIT_LIMIT, poll, take_turn};
+use crate::clock::{WAIT_LIMIT, micros, poll, take_turn};
 use crate::error::{Result, error};
 use crate::ids::{History, Lsn};
 use crate::log::Gaps;
-use crate::ports::{Lake, Position, Snapshot};
+use crate::ports::{Lake, Position, Snapshot, Stamp};
 use crate::watermark::Watermark;
 use std::sync::Arc;
 
@@ -91,6 +91,12 @@ impl<L: Lake> Session<'_, L> {
     pub fn end_and_position(&self, gaps: Gaps) -> Result<(Lsn, Position<L::Schema>)> {
         let (end, position) = self.in_one_history(|| Ok((self.node.log().end(gaps)?, self.position()?)))?;
         Ok((end.max(position.watermark.lsn), position))
+    }
+
+    /// The lake's stamp, if it vouches for what is read next.
+    pub(crate) fn settled_stamp(&self) -> Option<Stamp> {
+        let settled_at = self.node.clock.now() - micros(Stamp::SETTLES_IN);
+        self.lake.stamp().filter(|stamp| stamp.0.iter().flatten().all(|(_, time)| *time < settled_at))
     }
 
     /// Repeats `read` until all of it is from one server. After a failover, numbers from the old one mean something else.

@@ -2,7 +2,7 @@
 
 use super::{DataFiles, Guard, NewFile};
 use crate::clock::Timestamp;
-use crate::entry::{Entry, Resolved, Step};
+use crate::entry::{Entry, Layouts, Resolved, Step};
 use crate::error::{Error, Result};
 use crate::ids::{History, Lsn, SnapshotId, TableId};
 use crate::watermark::Watermark;
@@ -119,7 +119,7 @@ pub trait Transaction {
 
 /// The lake, as one call reaches it.
 pub trait Lake: DataFiles {
-    type Schema;
+    type Schema: Layouts<Self::Step>;
     type Step: Step;
 
     /// Fails once the lake has been closed or detached.
@@ -165,6 +165,10 @@ pub trait Lake: DataFiles {
 
     /// Those of `tables` that a snapshot above `after` has deleted from, or compacted.
     fn moved_tables(&self, after: SnapshotId, tables: &[TableId]) -> Result<Vec<TableId>>;
+
+    /// The tables whose rows the snapshots above `then` and up to `now` may have changed, other than by flushing entries.
+    /// `None` if that cannot be told.
+    fn written_tables(&self, then: SnapshotId, now: &Position<Self::Schema>) -> Result<Option<Vec<TableId>>>;
 
     /// Runs `routine` in a new transaction, which is rolled back unless `routine` commits it.
     fn transact<T>(

@@ -1,9 +1,11 @@
 //! The store that holds the log. `sim/src/contract.rs` tests every implementation against what is said here.
 
-use crate::admission::{Answer, Append, Progress};
+use super::Snapshot;
+use crate::admission::{Answer, Append, IdempotencyKey, Progress};
 use crate::clock::Timestamp;
 use crate::error::Result;
 use crate::ids::{ConnectionNumber, Lsn, TableId};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 /// The log's one row of bookkeeping.
@@ -72,6 +74,40 @@ pub struct Growth {
     pub age: Option<Duration>,
 }
 
+/// The answer of [`LogStore::latest`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Latest {
+    pub epoch: i64,
+    /// The lake's newest, if the store can see it.
+    pub snapshot: Option<Snapshot>,
+    /// All that lie above the LSN that was asked for. `None` if they are too many, if some may have been trimmed, or if
+    /// the log has not got as far as that LSN.
+    pub entries: Option<Vec<StoredEntry>>,
+}
+
+/// What [`LogStore::append_alone`] reads before it appends.
+#[derive(Clone, Debug, Default)]
+pub struct Inquiry {
+    /// The arguments of [`LogStore::latest`].
+    pub after: Lsn,
+    pub max_bytes: u64,
+    pub producers: Vec<String>,
+    pub keys: Vec<String>,
+    /// A server that can ends the connection of a caller who takes longer than this to decide.
+    pub patience: Duration,
+}
+
+/// The answer to an [`Inquiry`]. It lacks the producers and idempotency keys that are not stored, or have expired.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Findings {
+    pub latest: Latest,
+    pub producers: BTreeMap<String, Progress>,
+    pub keys: BTreeMap<String, Option<Lsn>>,
+}
+
+/// A write that has been judged already. One without bytes gets no entry, and its producer and key are stored all the same.
+pub type Decided = (Append, Option<IdempotencyKey>);
+
 /// Each answer is of one moment. Ages are by the store's own clock.
 pub trait LogStore: Send + Sync {
     fn connection(&self) -> ConnectionNumber;
@@ -88,6 +124,23 @@ pub trait LogStore: Send + Sync {
     ///
     /// LSNs may be skipped, and rival appends may commit out of their order. None is at or below [`LogStore::last_used`].
     fn append(&self, connection: ConnectionNumber, writes: Vec<Append>) -> Result<Vec<Answer>>;
+
+    /// Waits for the appends that are under way, and keeps all others out until it returns. Meanwhile it answers the
+    /// inquiry, and adds what `decide` makes of that, in order and in one durable commit. `decide` must not use the store.
+    ///
+    /// Returns an LSN for each write that has bytes. `None` says that nothing was added, and that another try may work.
+    fn append_alone(
+        &self,
+        connection: ConnectionNumber,
+        inquiry: &Inquiry,
+        decide: &mut dyn FnMut(Findings) -> Vec<Decided>,
+    ) -> Result<Option<Vec<Option<Lsn>>>>;
+
+    /// The entries above `after` may weigh `max_bytes`.
+    fn latest(&self, after: Lsn, max_bytes: u64) -> Result<Latest>;
+
+    /// Frees the room of the idempotency keys that have expired.
+    fn delete_expired_keys(&self) -> Result<()>;
 
     /// Returns once every LSN that was handed out before the call is committed or abandoned.
     fn barrier(&self) -> Result<()>;

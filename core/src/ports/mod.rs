@@ -12,4 +12,6 @@ pub use consumers::{Consumer, Consumers, Cursor, Source};
 pub use holds::{Hold, Holds};
 pub use lake::{Commit, Lake, Newest, Outcome, Position, Rivals, Snapshot, Stamp, Style, Tables, Transaction};
 pub use locks::{Guard, Lock, LockHolder, LockStore, Mode};
-pub use log_store::{Control, ControlChange, Extent, Growth, Header, LogStore, StoredEntry};
+pub use log_store::{
+    Control, ControlChange, Decided, Extent, Findings, Growth, Header, Inquiry, Latest, LogStore, StoredEntry,
+};

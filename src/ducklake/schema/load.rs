@@ -154,8 +154,10 @@ impl Reader<'_> {
             let (fields, partitioning) = (fields(&columns, id, None)?, partitionings.remove(&id).unwrap_or_default());
             // A key that has lost a column is no key.
             let position = |id: &ColumnId| fields.iter().position(|field| field.id == *id);
-            let key = keys.get(&id).and_then(|ids| ids.iter().map(position).collect()).unwrap_or_default();
-            let table = Table { id, schema, name, fields, key, partitions: partitioning.plain_columns(), layout: 0 };
+            let key: Option<Vec<_>> = keys.get(&id).and_then(|key| key.columns.iter().map(position).collect());
+            let order_by = key.as_ref().and_then(|_| position(&keys.get(&id)?.order_by?));
+            let (key, partitions) = (key.unwrap_or_default(), partitioning.plain_columns());
+            let table = Table { id, schema, name, fields, key, order_by, partitions, layout: 0 };
             let obstacle = partitioning.obstacle(&table, &listed.folder);
             Ok(Described { table: Arc::new(table.sealed()), listed, partitioning, obstacle })
         };

@@ -1,6 +1,6 @@
 //! The write path `'lake'`: each call is a DuckLake commit. Callers take turns, or two could add the same key.
 
-use super::{Check, Submission, WritePath, Written};
+use super::{Submission, WritePath, Written};
 use crate::coerce::{can_inline, inlining_may_alter};
 use crate::data::{Batch, Changes};
 use crate::ducklake::Catalog;
@@ -9,11 +9,11 @@ use crate::host::{Connection, Pool};
 use crate::ids::{Lsn, TableId};
 use crate::log::check_size;
 use crate::pending::{self, Net};
-use crate::store::{Commit, Position, Store};
+use crate::store::{Checked, Commit, Moment, Position, Store};
 use crate::system_tables::PathKind;
 use crate::time::retry_conflicts;
 use crate::{sql, system_tables};
-use lakefront_core::admission::{Progress, Sequence};
+use lakefront_core::admission::{Answer, IdempotencyKey, Identity, Progress};
 use lakefront_core::ports::{Lock, Style};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -27,7 +27,7 @@ impl WritePath for Direct {
 
     fn write(&self, store: &Store, pool: &Arc<Pool>, submission: Submission) -> Result<Written> {
         store.check_writable()?;
-        write(store, &*pool.get()?, submission.sequence, submission.check)
+        write(store, &*pool.get()?, submission)
     }
 
     fn producers(&self, store: &Store, connection: &Connection) -> Result<Vec<(String, Progress)>> {
@@ -55,23 +55,32 @@ impl WritePath for Direct {
     }
 }
 
-fn write(store: &Store, connection: &Connection, sequence: Option<&Sequence>, check: Check) -> Result<Written> {
+fn write(store: &Store, connection: &Connection, submission: Submission) -> Result<Written> {
+    let Submission { identity: identity @ Identity { sequence, key }, check, load, .. } = submission;
     let lock = store.locks().wait_for(Lock::Commit)?;
-    if sequence.is_some() {
+    if identity.is_given() {
         store.ensure_system_tables(connection)?;
     }
     retry_conflicts(|| {
         let position = &store.position(connection)?;
-        let steps = check(connection, &position.schema);
-        let written = Written::new(position.dated_schema(), steps.as_deref().unwrap_or_default());
+        let checked = check(connection, &position.schema);
+        let written = Written::new(position.dated_schema(), checked.as_ref().map_or(&[][..], |checked| &checked.steps));
+        if key.as_ref().map_or(Ok(false), |key| is_repeat(store, connection, key))? {
+            return written.answered(Answer::Duplicate(None), None);
+        }
         if let Some(sequence) = sequence
             && let Some(stored) = system_tables::producer(connection, store.attachment(), &sequence.producer)?
             && let Some(refusal) = sequence.refusal(Progress { sequence: stored, lsn: None })
         {
             return written.answered(refusal, Some(sequence));
         }
-        let steps = steps?;
-        if steps.is_empty() {
+        let Checked { mut steps, rule } = checked?;
+        if let Some(rule) = &rule {
+            let now = &Moment { position: position.clone(), end: position.watermark.lsn, stamp: None };
+            store.session(connection).move_cache(now);
+            steps = rule.decide(store.session(connection).read_at(now, rule.reads(), load)?.rows)?;
+        }
+        if steps.is_empty() && key.is_none() && (rule.is_none() || sequence.is_none()) {
             return Ok(written);
         }
         let bytes = steps.iter().flat_map(|step| &step.columns).map(|column| column.size()).sum();
@@ -86,19 +95,29 @@ fn write(store: &Store, connection: &Connection, sequence: Option<&Sequence>, ch
         let style = if inlines { Style::Inlining } else { Style::Files };
         // A lock in Postgres can be lost while its holder lives. So a write that relies on it also rewrites the watermark,
         // which two commits cannot both do.
-        let relies_on_lock = sequence.is_some() || nets.iter().any(|net| net.table().is_keyed());
+        let relies_on_lock = identity.is_given() || rule.is_some() || nets.iter().any(|net| net.table().is_keyed());
         let watermark = Some(&position.watermark).filter(|_| relies_on_lock && store.postgres.is_some());
         let commit = Commit { tables, watermark, lock: Some(&lock), style, ..Commit::new(position, "write") };
         store.commit_rows(connection, commit, &nets, |attachment| {
             if let Some(sequence) = sequence {
                 system_tables::set_producer(connection, attachment, &sequence.producer, Some(sequence.last))?;
             }
+            key.iter().try_for_each(|key| system_tables::set_last_idempotency_key(connection, attachment, key))?;
             for net in &nets {
                 pending::apply(connection, attachment, net, &*store.doubts(connection, position, net.table())?)?;
             }
             Ok(Written { bytes: bytes as u64, ..written })
         })
     })
+}
+
+/// A key must commit with its rows, and the lake would be slow to search many. So the lake has only the last, and the
+/// next write that has a key first copies that one to the log's store.
+fn is_repeat(store: &Store, connection: &Connection, key: &IdempotencyKey) -> Result<bool> {
+    match system_tables::last_idempotency_key(connection, store.attachment())? {
+        Some(last) if last.name == key.name => Ok(true),
+        last => store.log().exchange_keys(last, Some(&key.name)),
+    }
 }
 
 /// Whether the rows that `net` writes would read back if DuckLake inlined them. If not, they go into Parquet.

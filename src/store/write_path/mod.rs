@@ -3,29 +3,29 @@
 mod lake;
 mod wal;
 
-use super::Store;
-use crate::data::Changes;
+use super::{Checked, Load, Store};
 use crate::ducklake::Schema;
 use crate::error::Result;
 use crate::host::{Connect, Connection, Pool};
 use crate::ids::Lsn;
 use crate::system_tables::PathKind;
-use lakefront_core::admission::{Progress, Sequence};
+use lakefront_core::admission::{Identity, Progress};
 use std::sync::Arc;
 use std::time::Duration;
 
 pub type Written = lakefront_core::write::Written<Schema>;
 
 /// Makes a call's steps for a schema. It is called again if the schema has changed meanwhile.
-pub type Check<'a> = &'a dyn Fn(&dyn Connect, &Schema) -> Result<Vec<Changes>>;
+pub type Check<'a> = &'a dyn Fn(&dyn Connect, &Schema) -> Result<Checked>;
 
 /// One call, as a write path sees it.
 #[derive(Clone, Copy)]
 pub struct Submission<'a> {
-    pub sequence: Option<&'a Sequence>,
+    pub identity: &'a Identity,
     /// How long it waits for room in the backlog.
     pub patience: Duration,
     pub check: Check<'a>,
+    pub load: Load<'a>,
 }
 
 pub trait WritePath: Send + Sync {

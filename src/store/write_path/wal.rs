@@ -1,16 +1,16 @@
 //! The write path `'wal'`: a call is an entry of the log.
 
 use super::{Submission, WritePath, Written};
-use crate::data::Changes;
 use crate::ducklake::Schema;
 use crate::error::Result;
 use crate::host::{Connection, OnDemand, Pool};
 use crate::ids::Lsn;
-use crate::store::Store;
 use crate::store::port::{Port, Via};
+use crate::store::{Checked, Store};
 use crate::system_tables::PathKind;
-use lakefront_core::admission::{Progress, Sequence};
+use lakefront_core::admission::{Identity, Progress};
 use lakefront_core::log::Executor;
+use lakefront_core::write::Call;
 use std::cell::RefCell;
 use std::sync::Arc;
 
@@ -22,11 +22,9 @@ impl WritePath for ThroughLog {
     }
 
     fn write(&self, store: &Store, pool: &Arc<Pool>, submission: Submission) -> Result<Written> {
-        let (held, Submission { sequence, patience, check }) = (&RefCell::default(), submission);
-        store
-            .node
-            .session(Port::new(store, Via::Pool(pool, held)))
-            .write(sequence, patience, |schema| flushable(schema, check(&OnDemand::new(pool, held.take()), schema)?))
+        let (held, Submission { identity, patience, check, load }) = (&RefCell::default(), submission);
+        let check = &|schema: &Schema| flushable(schema, check(&OnDemand::new(pool, held.take()), schema)?);
+        store.node.session(Port::new(store, Via::Pool(pool, held))).write(Call { identity, patience, check, load })
     }
 
     fn producers(&self, store: &Store, _: &Connection) -> Result<Vec<(String, Progress)>> {
@@ -55,17 +53,17 @@ impl Store {
     /// [`WritePath::write`] has to take over.
     pub async fn write_at_once(
         &self,
-        sequence: Option<&Sequence>,
-        check: impl FnOnce(&Schema) -> Result<Vec<Changes>>,
+        identity: &Identity,
+        check: impl FnOnce(&Schema) -> Result<Checked>,
         executor: &impl Executor,
     ) -> Option<Result<Written>> {
-        if !self.path.uses_log() {
+        if !self.path.uses_log() || identity.key.is_some() && !self.log_database.is_known_to_have_idempotency_keys() {
             return None;
         }
-        self.node.write_at_once(self.stamp(), sequence, |schema| flushable(schema, check(schema)?), executor).await
+        self.node.write_at_once(self.stamp(), identity, |schema| flushable(schema, check(schema)?), executor).await
     }
 }
 
-fn flushable(schema: &Schema, steps: Vec<Changes>) -> Result<Vec<Changes>> {
-    steps.iter().try_for_each(|step| schema.check_flushable(&step.table)).map(|()| steps)
+fn flushable(schema: &Schema, checked: Checked) -> Result<Checked> {
+    checked.steps.iter().try_for_each(|step| schema.check_flushable(&step.table)).map(|()| checked)
 }
