@@ -7,19 +7,16 @@ use crate::link::{Link, To};
 use crate::log_store::Layouts;
 use crate::scheduler;
 use crate::server::{Changes, Row, Schema, TABLES};
-use crate::tasks::Tasks;
 use crate::world::{InFlight, World};
-use lakefront_core::admission::Sequence;
-use lakefront_core::clock::{Clock, WAIT_LIMIT, retry_conflicts};
+use lakefront_core::clock::{Clock, retry_conflicts};
 use lakefront_core::error::{Kind, Result, guard};
 use lakefront_core::expiry::keep_needed;
 use lakefront_core::flush::Scope;
-use lakefront_core::ids::{Lsn, TableId};
+use lakefront_core::ids::Lsn;
 use lakefront_core::locks::Locks;
 use lakefront_core::log::{Gaps, Log};
 use lakefront_core::node::{Access, Limits, Node, Session, Shared};
-use lakefront_core::ports::{Commit, Consumers, Cursor, Lake, Lock, Source};
-use lakefront_core::write::Written;
+use lakefront_core::ports::{Commit, Consumers, Cursor, Lock, Source};
 use parking_lot::MutexGuard;
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -27,14 +24,14 @@ use std::time::Duration;
 
 pub struct Actor {
     pub link: Link,
-    node: Node<Schema, Row>,
+    pub node: Node<Schema, Row>,
 }
 
 /// One task's way to the lake.
-struct Task<'a> {
-    actor: &'a Actor,
-    changes: &'a RefCell<Changes>,
-    session: Session<'a, Call<'a>>,
+pub struct Task<'a> {
+    pub actor: &'a Actor,
+    pub changes: &'a RefCell<Changes>,
+    pub session: Session<'a, Call<'a>>,
 }
 
 /// Something that is done again and again, after pauses of up to so many milliseconds.
@@ -49,11 +46,12 @@ const BACKGROUND: [Duty; 4] = [
 ];
 
 /// What users do, for as long as there are faults.
-const CALLS: [Duty; 9] = [
+const CALLS: [Duty; 10] = [
     (|task| task.write().map(drop), 200),
     (|task| task.write().map(drop), 200),
     (|task| task.write().map(drop), 1000),
     (|task| task.read(), 1000),
+    (|task| task.get(), 500),
     (|task| task.consume(), 2000),
     (|task| task.session.flush(Scope::All).map(drop), 3000),
     (|task| task.expire(), 3000),
@@ -107,95 +105,8 @@ impl Actor {
 }
 
 impl Task<'_> {
-    fn world(&self) -> MutexGuard<'_, World> {
+    pub fn world(&self) -> MutexGuard<'_, World> {
         self.actor.link.world.lock()
-    }
-
-    /// As SQL does, or as an HTTP request does, whose client may hang up while it waits.
-    fn send(
-        &self,
-        sequence: Option<&Sequence>,
-        check: impl Fn(&Schema) -> Result<Vec<Row>>,
-    ) -> Result<Written<Schema>> {
-        let Actor { link, node } = self.actor;
-        if self.world().one_in(2) {
-            let executor = Tasks(link, node.log());
-            let stamp = Call { link, changes: self.changes }.stamp();
-            if let Some(outcome) = executor.run(node.write_at_once(stamp, sequence, &check, &executor))? {
-                return outcome;
-            }
-        }
-        self.session.write(sequence, WAIT_LIMIT, check)
-    }
-
-    /// To one table or two, and sometimes as the next message of a producer that all processes share, or an old one.
-    fn write(&self) -> Result<()> {
-        let mut world = self.world();
-        let (write, rewinds, process) = (world.next_number() as i64, world.rewinds, self.actor.link.process);
-        let (count, earlier) = (if world.one_in(10) { 2 } else { 1 }, world.processes[process].last_written);
-        let tables: Vec<_> = (0..count).map(|_| TABLES[world.rng.usize(..TABLES.len())]).collect();
-        let sequence = world.one_in(3).then(|| {
-            let producer = world.rng.u8(..2).to_string();
-            let last = world.server.producers.get(&producer).map_or(0, |stored| stored.sequence) + world.rng.i64(0..3);
-            Sequence { producer, first: last - world.rng.i64(0..2), last }
-        });
-        let version = world.server.newest.schema.version;
-        drop(world);
-        let row = |schema: &Schema, table: TableId| Row {
-            write,
-            table,
-            shape: schema.shape(table),
-            checked_at: schema.version,
-        };
-        let outcome =
-            self.send(sequence.as_ref(), |schema| Ok(tables.iter().map(|table| row(schema, *table)).collect()));
-
-        let mut world = self.world();
-        let is_same_server = world.rewinds == rewinds;
-        match &outcome {
-            Ok(written) if !written.duplicate => {
-                let lsn = written.lsn.unwrap_or_default();
-                let is_stored =
-                    world.server.truth.get(&lsn).is_some_and(|rows| rows.iter().all(|row| row.write == write));
-                require!(
-                    world,
-                    is_stored || !is_same_server,
-                    "write {write} is acknowledged as entry {lsn}, which it is not"
-                );
-                let is_stale = is_same_server && written.schema.version < version;
-                require!(world, !is_stale, "write {write} is not checked against version {version}, which preceded it");
-                // After two failovers in a row, what it did about the first may be lost too.
-                let may_repeat = world.rewinds > earlier.1 + 1 || world.struck.contains_key(&Fault::SequenceReset);
-                require!(
-                    world,
-                    lsn > earlier.0 || may_repeat,
-                    "invariant 6: a process gets LSN {lsn} after {}",
-                    earlier.0
-                );
-                if is_same_server {
-                    world.acknowledged = world.acknowledged.max(lsn);
-                    world.processes[process].last_written = (lsn, rewinds);
-                }
-            }
-            Ok(_)
-                if is_same_server
-                    && !sequence.as_ref().is_some_and(|sent| world.has_message(&sent.producer, sent.last)) =>
-            {
-                world.fail(format!("write {write} of {sequence:?} is called a duplicate, and is none"));
-            }
-            Err(cause) if cause.kind == Kind::Unknown => {}
-            _ => {
-                let is_stored =
-                    world.server.truth.values().rev().take(200).any(|rows| rows.iter().any(|row| row.write == write));
-                require!(world, !is_stored, "write {write} is stored, and reported as not written");
-                world.refused.insert(write);
-            }
-        }
-        match outcome {
-            // Its batch straddled the producer's position, which is an answer too.
-            Err(cause) if cause.kind == Kind::Invalid && sequence.is_some() => Ok(()),
-            outcome => outcome.map(drop),
-        }
     }
 
     /// As a live view does, in a transaction that may stay open for a while.

@@ -1,15 +1,15 @@
 //! What every `LogStore` must do. The simulation proves something about the real stores only if they pass this too.
 
-use lakefront_core::admission::{Answer, Append, Progress, SchemaFence, Sequence};
+use lakefront_core::admission::{Answer, Append, IdempotencyKey, Progress, SchemaFence, Sequence};
 use lakefront_core::error::{Context, Result, bail};
 use lakefront_core::ids::{ConnectionNumber, Lsn, TableId};
-use lakefront_core::ports::{ControlChange, Extent, LogStore};
+use lakefront_core::ports::{ControlChange, Decided, Extent, Findings, Inquiry, LogStore};
 use std::fmt::Debug;
 use std::time::Duration;
 
 type Rule = fn(&dyn LogStore) -> Result<()>;
 
-const RULES: [(&str, Rule); 7] = [
+const RULES: [(&str, Rule); 10] = [
     ("entries read back in order", reads_back),
     ("producers are judged as the core says", judges_producers),
     ("a raised epoch makes writes stale", fences_by_epoch),
@@ -17,6 +17,9 @@ const RULES: [(&str, Rule); 7] = [
     ("no LSN is at or below one that is used", guards_lsns),
     ("only what is below the floor is deleted", trims),
     ("the backlog is counted", counts),
+    ("the latest entries come whole or not at all", gives_the_latest),
+    ("a decision sees what is stored, and stores what it says", appends_alone),
+    ("a decision's LSNs are not used ones", decides_on_new_lsns),
 ];
 
 /// `empty_store` makes a new log for each rule, beside a lake whose schema has version 0.
@@ -111,6 +114,7 @@ fn fences_by_connection(store: &dyn LogStore) -> Result<()> {
     // A store that never connects again has no earlier connection.
     let Some(gone) = store.connection().0.checked_sub(1).map(ConnectionNumber) else { return Ok(()) };
     same(store.append(gone, vec![write(b"late")])?, vec![Answer::Stale])?;
+    same(store.append_alone(gone, &Inquiry::default(), &mut |_| vec![(write(b"late"), None)])?, None)?;
     same(store.change_control(gone, ControlChange::RaiseFloor(Lsn(5)))?, false)?;
     same(store.last_used()?, Lsn(0))
 }
@@ -161,6 +165,81 @@ fn counts(store: &dyn LogStore) -> Result<()> {
     store.note_maintenance()?;
     let control = store.control()?;
     same((control.flushed, control.last_flush_at.is_some(), control.last_maintained_at.is_some()), (Lsn(0), true, true))
+}
+
+fn gives_the_latest(store: &dyn LogStore) -> Result<()> {
+    let latest = |after, max_bytes| -> Result<Option<Vec<u64>>> {
+        Ok(store
+            .latest(Lsn(after), max_bytes)?
+            .entries
+            .map(|entries| entries.iter().map(|entry| entry.lsn.0).collect()))
+    };
+    (0..3).try_for_each(|_| add(store, &[7; 100]).map(drop))?;
+    same(store.latest(Lsn(2), 9000)?.entries, Some(store.read(Lsn(2), Lsn(3), 9000)?))?;
+    same([latest(0, 3000)?, latest(3, 3000)?], [Some(vec![1, 2, 3]), Some(vec![])])?;
+    same([latest(0, 2999)?, latest(4, 3000)?, latest(u64::MAX, 3000)?], [None, None, None])?;
+    change(store, ControlChange::RaiseFloor(Lsn(2)))?;
+    change(store, ControlChange::SetKeying(None))?;
+    same([latest(1, 3000)?, latest(2, 3000)?], [None, Some(vec![3])])?;
+    let now = store.latest(Lsn(3), 3000)?;
+    same((now.epoch, now.snapshot.map_or(0, |newest| newest.schema_version)), (1, 0))
+}
+
+/// What the store has found about the producers and keys `a` to `d`, and the LSNs that it has given.
+fn decide(store: &dyn LogStore, writes: &[Decided]) -> Result<(Option<Findings>, Option<Vec<Option<Lsn>>>)> {
+    let (names, patience, mut found) = (["a", "b", "c", "d"].map(String::from).to_vec(), Duration::from_secs(60), None);
+    let inquiry = Inquiry { after: Lsn(0), max_bytes: 9000, producers: names.clone(), keys: names, patience };
+    let lsns = store.append_alone(store.connection(), &inquiry, &mut |findings| {
+        found = Some(findings);
+        writes.to_vec()
+    })?;
+    Ok((found, lsns))
+}
+
+fn appends_alone(store: &dyn LogStore) -> Result<()> {
+    let named = |bytes: &[u8], producer: &str, last, key: &str, seconds| {
+        let sequence = Some(Sequence { producer: producer.into(), first: last, last });
+        (
+            Append { sequence, ..write(bytes) },
+            Some(IdempotencyKey { name: key.into(), retention: Duration::from_secs(seconds) }),
+        )
+    };
+    add(store, b"first")?;
+    let writes =
+        [named(b"x", "a", 1, "a", 60), named(b"", "b", 5, "b", 60), (write(b"y"), None), named(b"z", "a", 2, "c", 0)];
+    let (found, lsns) = decide(store, &writes)?;
+    same(
+        found.map(|found| (found.latest.entries.map(|all| all.len()), found.producers.len(), found.keys.len())),
+        Some((Some(1), 0, 0)),
+    )?;
+    same(lsns, Some(vec![Some(Lsn(2)), None, Some(Lsn(3)), Some(Lsn(4))]))?;
+    let stored: Vec<_> = store.read(Lsn(1), Lsn(9), 9000)?.into_iter().flat_map(|entry| entry.bytes).collect();
+    same((&stored[..], store.growth(Lsn(0), Lsn(0))?.bytes), (b"xyz", 80))?;
+
+    let (found, lsns) = decide(store, &[named(b"again", "c", 1, "c", 60)])?;
+    let producers =
+        [("a".into(), Progress { sequence: 2, lsn: Some(Lsn(4)) }), ("b".into(), Progress { sequence: 5, lsn: None })];
+    let keys = [("a".into(), Some(Lsn(2))), ("b".into(), None)];
+    same(found.map(|found| (found.producers, found.keys)), Some((producers.into(), keys.into())))?;
+    same(lsns, Some(vec![Some(Lsn(5))]))?;
+    store.delete_expired_keys()?;
+    let (found, lsns) = decide(store, &[])?;
+    same(
+        (found.map(|found| found.keys.into_values().collect()), lsns),
+        (Some(vec![Some(Lsn(2)), None, Some(Lsn(5))]), Some(vec![])),
+    )
+}
+
+fn decides_on_new_lsns(store: &dyn LogStore) -> Result<()> {
+    change(store, ControlChange::NoteFlush(Lsn(1)))?;
+    let writes = [(write(b"a"), None), (write(b"b"), None)];
+    // A store that finds its sequence to be behind adds none of them, and mends it.
+    let lsns = decide(store, &writes)?
+        .1
+        .map_or_else(|| decide(store, &writes).map(|(_, lsns)| lsns), |lsns| Ok(Some(lsns)))?;
+    let stored = store.read(Lsn(0), Lsn(9), 9000)?;
+    same((stored.len(), stored.iter().all(|entry| entry.lsn > Lsn(1))), (2, true))?;
+    same(lsns, Some(stored.iter().map(|entry| Some(entry.lsn)).collect()))
 }
 
 #[cfg(test)]

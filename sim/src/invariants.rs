@@ -2,9 +2,10 @@
 
 use crate::scheduler;
 use crate::server::{Changes, Row, TABLES};
-use crate::world::{InFlight, World};
-use lakefront_core::admission::Sequence;
+use crate::world::{InFlight, Start, World};
+use lakefront_core::admission::{IdempotencyKey, Sequence};
 use lakefront_core::ids::{Lsn, SnapshotId, TableId};
+use lakefront_core::rows::Reading;
 
 /// Notes a violation unless the condition holds.
 macro_rules! require {
@@ -28,7 +29,7 @@ impl World {
         (0..self.processes.len()).for_each(|process| self.kill(process));
     }
 
-    pub fn check_new_entry(&mut self, lsn: Lsn, rows: &[Row], sequence: Option<&Sequence>) {
+    pub fn check_new_entry(&mut self, lsn: Lsn, rows: &[Row]) {
         let watermark = self.server.newest.watermark.lsn;
         require!(self, !self.server.truth.contains_key(&lsn), "invariant 6: LSN {lsn} was handed out twice");
         require!(self, lsn > watermark, "invariant 6: entry {lsn} appears at or below the watermark {watermark}");
@@ -40,8 +41,60 @@ impl World {
         );
         let is_refused = rows.iter().any(|row| self.refused.contains(&row.write));
         require!(self, !is_refused, "entry {lsn} is of a write that was reported as not written");
+        for row in rows {
+            let Some((saw, start)) = row.saw.zip(self.starts.get(&row.write).copied()) else { continue };
+            require!(
+                self,
+                self.has_shown(row, saw, start, lsn - 1),
+                "invariant 7: entry {lsn} rests on a value that is not there: {row:?}"
+            );
+        }
+    }
+
+    pub fn check_no_repeat(&mut self, sequence: Option<&Sequence>, key: Option<&IdempotencyKey>) {
         let is_repeat = sequence.is_some_and(|new| self.has_message(&new.producer, new.first));
-        require!(self, !is_repeat, "entry {lsn} repeats a message of {sequence:?}");
+        require!(self, !is_repeat, "an entry repeats a message of {sequence:?}");
+        require!(self, key.is_none_or(|key| !self.server.keys.contains_key(&key.name)), "an entry repeats {key:?}");
+    }
+
+    /// Whether the key of `wanted` has `value` at the log's `end`, over some snapshot that was the newest during the call.
+    fn has_shown(&self, wanted: &Row, value: i64, start: Start, end: Lsn) -> bool {
+        let first = if start.rewinds == self.rewinds { start.snapshot } else { SnapshotId::default() };
+        let mut versions = self.server.all_snapshots.iter().rev().take_while(|version| version.id >= first);
+        versions.any(|version| self.server.true_value(version, end, wanted) == value)
+    }
+
+    /// A condition has failed on `value`. That must have been there at some time during the call.
+    pub fn check_failure(&mut self, wanted: &Row, value: i64, start: Start) {
+        let ends = self.server.truth.range(start.acknowledged..).rev().map(|(lsn, _)| *lsn);
+        let was_there = ends.chain([start.acknowledged]).any(|end| self.has_shown(wanted, value, start, end));
+        require!(
+            self,
+            was_there || start.rewinds != self.rewinds,
+            "invariant 7: {wanted:?} fails on {value}, which was not there"
+        );
+    }
+
+    /// Each read is right for its own moment, which is no earlier than that of any call that had returned before it. So
+    /// the order of LSNs is one in which all reads and writes could have happened, one at a time.
+    pub fn check_get(&mut self, wanted: &Row, value: i64, reading: &Reading, start: Start) {
+        if start.rewinds != self.rewinds {
+            return;
+        }
+        let Reading { snapshot, end, .. } = *reading;
+        let is_fresh = end >= start.acknowledged && snapshot >= start.snapshot;
+        require!(
+            self,
+            is_fresh,
+            "invariant 7: a get is of snapshot {snapshot} and LSN {end}, which is before its call"
+        );
+        let truth = self
+            .server
+            .all_snapshots
+            .get(snapshot.0 as usize)
+            .map(|version| self.server.true_value(version, end, wanted));
+        require!(self, truth == Some(value), "invariant 7: a get of {wanted:?} gives {value} in place of {truth:?}");
+        self.acknowledged = self.acknowledged.max(end);
     }
 
     pub fn has_message(&self, producer: &str, number: i64) -> bool {

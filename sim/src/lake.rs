@@ -36,7 +36,7 @@ struct Open<'a> {
 }
 
 impl Call<'_> {
-    fn version(&self, id: SnapshotId) -> Result<Arc<Version>> {
+    pub fn version(&self, id: SnapshotId) -> Result<Arc<Version>> {
         let found = self.link.ask(To::Lake, |world| world.server.snapshots.get(&id).cloned())?;
         found.ok_or_else(|| error!(Invalid, "there is no snapshot {id}"))
     }
@@ -100,6 +100,14 @@ impl Lake for Call<'_> {
         self.link.ask(To::Log, |world| {
             let deleted = world.server.snapshots.range(after + 1..).filter_map(|(_, later)| later.changes.deletes_from);
             deleted.filter(|table| tables.contains(table)).collect()
+        })
+    }
+
+    fn written_tables(&self, then: SnapshotId, now: &Position<Schema>) -> Result<Option<Vec<TableId>>> {
+        self.link.ask(To::Log, |world| {
+            let between = || world.server.snapshots.range(then + 1..=now.snapshot.id).map(|(_, one)| &one.changes);
+            let written = between().filter_map(|one| one.deletes_from).filter(|_| world.has(Guardrail::PlainSqlCheck));
+            (between().count() as i64 == now.snapshot.id.steps_from(then)).then(|| written.collect())
         })
     }
 

@@ -6,13 +6,15 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `run` | One seed from start to end, and many seeds. |
-//! | `actors`, `tasks`, `faults` | What processes do; their writes that block no thread; what goes wrong. |
+//! | `actors`, `calls`, `tasks` | What processes do; their writes and gets; the writes that block no thread. |
+//! | `faults` | What goes wrong. |
 //! | `log_store`, `coordination`, `lake` | The core's ports, as requests over a process's `link`. |
 //! | `world`, `server`, `invariants` | Everything that exists; what of it is in the database; what must always hold. |
 //! | `scheduler` | Tasks that take turns on one thread. |
 //! | [`contract`] | What every store of the log must do, the real ones too. |
 
 mod actors;
+mod calls;
 pub mod contract;
 mod coordination;
 mod faults;

@@ -5,12 +5,14 @@ use crate::link::{Link, To};
 use crate::scheduler::now;
 use crate::server::{Counts, Row};
 use crate::world::{Guardrail, InFlight, NewEntry, World};
-use lakefront_core::admission::{Answer, Append, Progress, SchemaFence, Sequence, unknown_outcome};
+use lakefront_core::admission::{Answer, Append, IdempotencyKey, Progress, SchemaFence, Sequence, unknown_outcome};
 use lakefront_core::clock::{Clock, micros};
 use lakefront_core::entry::Codec;
 use lakefront_core::error::{Result, bail, error};
 use lakefront_core::ids::{ConnectionNumber, Lsn};
-use lakefront_core::ports::{Control, ControlChange, Extent, Growth, Header, LogStore, StoredEntry};
+use lakefront_core::ports::{
+    Control, ControlChange, Decided, Extent, Findings, Growth, Header, Inquiry, Latest, LogStore, StoredEntry,
+};
 use parking_lot::Mutex;
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -58,23 +60,97 @@ impl World {
                 continue;
             }
             self.check_admitted(&Row::from_bytes(&write.bytes));
-            self.skip_to(Lsn::default());
-            self.server.sequence.0 += 1;
-            let entry =
-                StoredEntry { lsn: self.server.sequence, written_at: self.server_time(), bytes: write.bytes.clone() };
-            answers.push(Answer::Written(entry.lsn));
-            let counts = Counts { rows: write.row_count, weight: write.weight };
-            entries.push(NewEntry { entry, counts, sequence: write.sequence.clone() });
+            entries.push(self.draw(write, None));
+            answers.push(Answer::Written(self.server.sequence));
         }
+        (answers, self.begin_commit(entries))
+    }
+
+    fn draw(&mut self, write: &Append, key: Option<IdempotencyKey>) -> NewEntry {
+        self.skip_to(Lsn::default());
+        self.server.sequence.0 += u64::from(!write.bytes.is_empty());
+        let entry =
+            StoredEntry { lsn: self.server.sequence, written_at: self.server_time(), bytes: write.bytes.clone() };
+        NewEntry {
+            entry,
+            counts: Counts { rows: write.row_count, weight: write.weight },
+            sequence: write.sequence.clone(),
+            key,
+        }
+    }
+
+    fn begin_commit(&mut self, entries: Vec<NewEntry>) -> Duration {
         let millis = if self.strikes(Fault::SlowAppend, APPEND_ODDS) { 2000 } else { 3 };
         let key = (now() + if self.is_on_file { Duration::ZERO } else { self.some_time(millis) }, self.next_number());
         self.in_flight.insert(key, InFlight::Append(entries));
-        (answers, key.0)
+        key.0
+    }
+
+    fn is_locked(&self) -> bool {
+        self.deciding.is_some() && self.has(Guardrail::AppendLock)
+    }
+
+    fn latest(&self, after: Lsn, max_bytes: u64) -> Latest {
+        let (server, later) = (&self.server, || self.server.entries(after, END));
+        let is_all = server.control.trimmed <= after
+            && server.last_used() >= after
+            && later().map(|(_, counts)| counts.weight).sum::<u64>() <= max_bytes;
+        let entries = later().map(|(entry, _)| entry.clone()).filter(|_| self.has(Guardrail::CatchUp));
+        let snapshot = Some(server.newest.snapshot()).filter(|_| !self.is_on_file);
+        Latest { epoch: server.control.epoch, snapshot, entries: is_all.then(|| entries.collect()) }
+    }
+
+    fn findings(&self, Inquiry { after, max_bytes, producers, keys, .. }: &Inquiry) -> Findings {
+        let producer = |name: &String| Some((name.clone(), *self.server.producers.get(name)?));
+        let key = |name: &String| {
+            let (lsn, end) = self.server.keys.get(name).filter(|_| self.has(Guardrail::IdempotencyKeys))?;
+            (*end > self.server_time()).then(|| (name.clone(), *lsn))
+        };
+        let (producers, keys) =
+            (producers.iter().filter_map(producer).collect(), keys.iter().filter_map(key).collect());
+        Findings { latest: self.latest(*after, *max_bytes), producers, keys }
     }
 
     fn skip_to(&mut self, lsn: Lsn) {
         if self.has(Guardrail::LsnGuard) {
             self.server.sequence = self.server.sequence.max(self.server.last_used()).max(lsn);
+        }
+    }
+}
+
+impl Link {
+    /// Waits for the reply to a commit that was sent when the process had lost its connections so often.
+    fn await_commit(&self, commits_at: Duration, breaks: u64) -> Result<()> {
+        self.travel(APPEND_ODDS);
+        if self.breaks() == breaks {
+            self.sleep(commits_at.saturating_sub(now()));
+        }
+        if self.breaks() != breaks {
+            return Err(unknown_outcome(error!(Unavailable, "the connection was lost")));
+        }
+        Ok(())
+    }
+
+    /// Takes the append lock, once the appends under way have ended. `None` if `connection` is lost.
+    fn inquire(&self, connection: ConnectionNumber, inquiry: &Inquiry) -> Result<Option<Findings>> {
+        self.send(To::Log, APPEND_ODDS, |_| ())?;
+        let mut has_lock = false;
+        loop {
+            let mut world = self.world.lock();
+            let process = &world.processes[self.process];
+            if process.connection != connection || !process.is_connected {
+                return Ok(None);
+            }
+            if has_lock || !world.is_locked() {
+                // Nothing ends a frozen process's hold on a file.
+                let end = if world.is_on_file { Duration::MAX } else { world.appends_end() + inquiry.patience };
+                (has_lock, world.deciding) = (true, Some((self.process, end)));
+                if world.appends_end() <= now() {
+                    return Ok(Some(world.findings(inquiry)));
+                }
+            }
+            drop(world);
+            self.sleep(Duration::from_millis(2));
         }
     }
 }
@@ -117,7 +193,7 @@ impl LogStore for Link {
                 if world.processes[self.process].connection != connection {
                     return Some((vec![Answer::Stale; writes.len()], now(), breaks));
                 }
-                let is_free = !writes.iter().any(|write| world.is_producer_busy(write));
+                let is_free = !world.is_locked() && !writes.iter().any(|write| world.is_producer_busy(write));
                 is_free.then(|| world.admit(&writes)).map(|(answers, commits_at)| (answers, commits_at, breaks))
             })?;
             match admitted {
@@ -125,21 +201,56 @@ impl LogStore for Link {
                 None => self.sleep(Duration::from_millis(5)),
             }
         };
+        self.await_commit(commits_at, breaks).map(|()| answers)
+    }
+
+    fn append_alone(
+        &self,
+        connection: ConnectionNumber,
+        inquiry: &Inquiry,
+        decide: &mut dyn FnMut(Findings) -> Vec<Decided>,
+    ) -> Result<Option<Vec<Option<Lsn>>>> {
+        let Some(findings) = self.inquire(connection, inquiry)? else { return Ok(None) };
+        let breaks = self.breaks();
         self.travel(APPEND_ODDS);
-        if self.breaks() == breaks {
-            self.sleep(commits_at.saturating_sub(now()));
-        }
+        let writes = decide(findings);
         if self.breaks() != breaks {
-            return Err(unknown_outcome(error!(Unavailable, "the connection was lost")));
+            return Ok(None);
         }
-        Ok(answers)
+        self.travel(APPEND_ODDS);
+        let mut world = self.world.lock();
+        let (mut lsns, mut commits_at) = (Vec::new(), now());
+        if world.processes[self.process].breaks == breaks {
+            let entries: Vec<_> = writes.into_iter().map(|(write, key)| world.draw(&write, key)).collect();
+            lsns.extend(entries.iter().map(|new| (!new.entry.bytes.is_empty()).then_some(new.entry.lsn)));
+            (commits_at, world.deciding) = (world.begin_commit(entries), None);
+        }
+        drop(world);
+        self.await_commit(commits_at, breaks).map(|()| Some(lsns))
+    }
+
+    fn latest(&self, after: Lsn, max_bytes: u64) -> Result<Latest> {
+        self.ask(To::Log, |world| world.latest(after, max_bytes))
+    }
+
+    fn delete_expired_keys(&self) -> Result<()> {
+        self.ask(To::Log, |world| {
+            let time = world.server_time();
+            world.server.keys.retain(|_, (_, end)| *end > time);
+        })
     }
 
     fn barrier(&self) -> Result<()> {
-        let end =
-            self.ask(To::Log, |world| if world.has(Guardrail::GapBarrier) { world.appends_end() } else { now() })?;
-        self.sleep(end.saturating_sub(now()));
-        Ok(())
+        let ask = |world: &mut World| match world.has(Guardrail::GapBarrier) {
+            true => (!world.is_locked()).then(|| world.appends_end()),
+            false => Some(now()),
+        };
+        loop {
+            if let Some(end) = self.ask(To::Log, ask)? {
+                self.sleep(end.saturating_sub(now()));
+                return Ok(());
+            }
+        }
     }
 
     fn last_used(&self) -> Result<Lsn> {
@@ -266,6 +377,10 @@ impl Codec<Row> for Layouts {
             self.stored.lock().insert(row.checked_at);
         }
         Ok(rows)
+    }
+
+    fn decode_at_once(&self, _: Lsn, bytes: &[u8]) -> Option<Vec<Row>> {
+        Some(Row::from_bytes(bytes)).filter(|rows| self.is_ready_for(rows))
     }
 
     fn store_again(&self) -> Result<()> {

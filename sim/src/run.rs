@@ -91,7 +91,8 @@ fn conduct(shared: &Shared) {
     world.faults = possible.into_iter().filter(|fault| *fault == Fault::Delay || !world.one_in(3)).collect();
     let max_pending_bytes = ROW_WEIGHT * if world.one_in(4) { 60 } else { 30_000 };
     let (flush_interval, flush_rows) = (world.some_time(2000), world.rng.u64(5..200));
-    let limits = Limits { flush_interval, longest_flush_interval: 2 * flush_interval, flush_rows, max_pending_bytes };
+    let (longest_flush_interval, cache_bytes) = (2 * flush_interval, [0, 1000, 4 << 20, 4 << 20][world.rng.usize(..4)]);
+    let limits = Limits { flush_interval, longest_flush_interval, flush_rows, max_pending_bytes, cache_bytes };
     let count = world.rng.usize(1..=3);
     world.trace(|| format!("{count} processes, on a file: {}, {limits:?}, {:?}", world.is_on_file, world.faults));
     drop(world);

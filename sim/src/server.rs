@@ -2,7 +2,8 @@
 
 use lakefront_core::admission::Progress;
 use lakefront_core::clock::Timestamp;
-use lakefront_core::entry::Step;
+use lakefront_core::entry::{Layouts, Step};
+use lakefront_core::error::Result;
 use lakefront_core::ids::{Lsn, SnapshotId, TableId};
 use lakefront_core::ports::{Control, Hold, NewFile, Snapshot, StoredEntry};
 use lakefront_core::watermark::Watermark;
@@ -10,6 +11,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub const TABLES: [TableId; 3] = [TableId(0), TableId(1), TableId(2)];
+
+/// How many keys each table has.
+pub const KEYS: usize = 3;
+/// A key's value is the number of the write that set it. This stands for no row.
+pub const ABSENT: i64 = 0;
 
 /// So heavy that a backlog often takes several batches.
 pub const ROW_WEIGHT: u64 = 32 << 10;
@@ -24,6 +30,19 @@ pub struct Row {
     pub shape: i64,
     /// The version of the schema that it was checked against.
     pub checked_at: i64,
+    pub key: u8,
+    /// Whether it leaves a key that has no row without one.
+    pub is_update: bool,
+    /// The key's value on which it was decided, if it had a condition.
+    pub saw: Option<i64>,
+}
+
+pub fn value_in(bytes: &[u8]) -> i64 {
+    bytes.try_into().map_or(ABSENT, i64::from_le_bytes)
+}
+
+pub fn bytes_of(value: i64) -> Arc<[u8]> {
+    if value == ABSENT { Arc::default() } else { value.to_le_bytes().into() }
 }
 
 impl Step for Row {
@@ -42,20 +61,48 @@ impl Step for Row {
     fn overhead(&self) -> u64 {
         0
     }
+
+    fn each_key(&self, visit: &mut dyn FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
+        visit(0, &[self.key])
+    }
+
+    fn apply(&self, _: usize, before: &[u8]) -> Result<Arc<[u8]>> {
+        Ok(bytes_of(self.after(value_in(before))))
+    }
+
+    fn replaces(&self, _: usize) -> bool {
+        !self.is_update
+    }
 }
 
 impl Row {
+    pub fn after(&self, value: i64) -> i64 {
+        if self.is_update && value == ABSENT { ABSENT } else { self.write }
+    }
+
     pub fn to_bytes(rows: &[Self]) -> Vec<u8> {
         rows.iter()
-            .flat_map(|row| [row.write, row.table.0, row.shape, row.checked_at])
+            .flat_map(|row| {
+                [
+                    row.write,
+                    row.table.0,
+                    row.shape,
+                    row.checked_at,
+                    row.key.into(),
+                    row.is_update.into(),
+                    row.saw.unwrap_or(-1),
+                ]
+            })
             .flat_map(i64::to_le_bytes)
             .collect()
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Vec<Self> {
         let numbers: Vec<_> = bytes.as_chunks().0.iter().copied().map(i64::from_le_bytes).collect();
-        let row =
-            |&[write, table, shape, checked_at]: &[i64; 4]| Self { write, table: TableId(table), shape, checked_at };
+        let row = |&[write, table, shape, checked_at, key, is_update, saw]: &[i64; 7]| {
+            let (key, is_update, saw) = (key as u8, is_update != 0, Some(saw).filter(|saw| *saw >= 0));
+            Self { write, table: TableId(table), shape, checked_at, key, is_update, saw }
+        };
         numbers.as_chunks().0.iter().map(row).collect()
     }
 }
@@ -70,6 +117,12 @@ pub struct Schema {
 impl Schema {
     pub fn shape(&self, table: TableId) -> i64 {
         self.shapes[table.0 as usize]
+    }
+}
+
+impl Layouts<Row> for Schema {
+    fn is_current(&self, row: &Row) -> bool {
+        row.shape == self.shape(row.table)
     }
 }
 
@@ -95,9 +148,17 @@ pub struct Version {
     pub schema: Schema,
     pub watermark: Watermark,
     pub changes: Changes,
+    pub values: [[i64; KEYS]; TABLES.len()],
 }
 
 impl Version {
+    /// The value of the key of `wanted` once these entries, which follow the watermark, are laid over it.
+    pub fn value<'a>(&self, wanted: &Row, entries: impl Iterator<Item = &'a [Row]>) -> i64 {
+        let rows = entries.filter(|rows| rows.iter().all(|row| self.schema.is_current(row))).flatten();
+        let rows = rows.filter(|row| (row.table, row.key) == (wanted.table, wanted.key));
+        rows.fold(self.values[wanted.table.0 as usize][usize::from(wanted.key)], |value, row| row.after(value))
+    }
+
     pub fn snapshot(&self) -> Snapshot {
         Snapshot { id: self.id, schema_version: self.schema.version }
     }
@@ -119,6 +180,8 @@ pub struct Server {
     /// The schema versions under which entries can be decoded.
     pub layouts: BTreeSet<i64>,
     pub producers: BTreeMap<String, Progress>,
+    /// The idempotency keys, each with its LSN and its end.
+    pub keys: BTreeMap<String, (Option<Lsn>, Timestamp)>,
     /// Each with its owner and its end.
     pub holds: BTreeMap<Hold, (String, Timestamp)>,
     /// The cursor of the WAL's one consumer, unless it is cut off.
@@ -129,14 +192,15 @@ pub struct Server {
     /// Those that have not expired.
     pub snapshots: BTreeMap<SnapshotId, Arc<Version>>,
     pub named_files: BTreeSet<String>,
-    /// Every entry that was ever committed. Only the invariants read it.
+    /// Every entry and every snapshot that was ever committed. Only the invariants read them.
     pub truth: BTreeMap<Lsn, Arc<[Row]>>,
+    pub all_snapshots: Vec<Arc<Version>>,
 }
 
 impl Server {
     pub fn new() -> Self {
         let snapshots = [(SnapshotId::default(), Arc::default())].into();
-        Self { snapshots, consumer: Some(Lsn::default()), ..Self::default() }
+        Self { snapshots, all_snapshots: vec![Arc::default()], consumer: Some(Lsn::default()), ..Self::default() }
     }
 
     pub fn last_entry(&self) -> Lsn {
@@ -160,13 +224,26 @@ impl Server {
             .flat_map(|(_, rows)| rows.iter().copied())
     }
 
+    /// What a live view of `version` and of the log up to `end` shows for the key of `wanted`.
+    pub fn true_value(&self, version: &Version, end: Lsn, wanted: &Row) -> i64 {
+        let pending = self.truth.range(version.watermark.of(wanted.table) + 1..).take_while(|(lsn, _)| **lsn <= end);
+        version.value(wanted, pending.map(|(_, rows)| &**rows))
+    }
+
     pub fn add_snapshot(&mut self, changes: Changes, made_at: Timestamp) {
         let mut schema = self.newest.schema;
         schema.version += i64::from(changes.is_ddl);
         changes.reshapes.into_iter().for_each(|table| schema.shapes[table.0 as usize] += 1);
         self.named_files.extend(changes.files.iter().cloned());
         let watermark = changes.watermark.clone().unwrap_or_else(|| self.newest.watermark.clone());
-        self.newest = Arc::new(Version { id: self.newest.id + 1, made_at, schema, watermark, changes });
+        let mut values = self.newest.values;
+        changes.deletes_from.into_iter().for_each(|table| values[table.0 as usize] = [ABSENT; KEYS]);
+        for row in &changes.rows {
+            let value = &mut values[row.table.0 as usize][usize::from(row.key)];
+            *value = row.after(*value);
+        }
+        self.newest = Arc::new(Version { id: self.newest.id + 1, made_at, schema, watermark, changes, values });
+        self.all_snapshots.push(self.newest.clone());
         self.snapshots.insert(self.newest.id, self.newest.clone());
     }
 }

@@ -3,7 +3,7 @@
 use crate::faults::Fault;
 use crate::scheduler;
 use crate::server::{Changes, Counts, Row, Server};
-use lakefront_core::admission::{Progress, Sequence};
+use lakefront_core::admission::{IdempotencyKey, Progress, Sequence};
 use lakefront_core::clock::{Timestamp, micros};
 use lakefront_core::ids::{ConnectionNumber, Lsn, SnapshotId, TableId};
 use lakefront_core::ports::{Lock, Mode, Rivals, StoredEntry};
@@ -31,6 +31,14 @@ pub enum Guardrail {
     BaseLock,
     /// A commit gives way if one of its tables has been altered.
     AlterCheck,
+    /// Other appends wait while a write is decided.
+    AppendLock,
+    /// A decision or a read takes in the entries that have come since the cache last looked.
+    CatchUp,
+    /// The cache drops a table that plain SQL has changed.
+    PlainSqlCheck,
+    /// A repeat is known by its idempotency key.
+    IdempotencyKeys,
 }
 
 #[derive(Default)]
@@ -56,9 +64,19 @@ pub enum InFlight {
 }
 
 pub struct NewEntry {
+    /// Without bytes, only its producer and its key are stored.
     pub entry: StoredEntry,
     pub counts: Counts,
     pub sequence: Option<Sequence>,
+    pub key: Option<IdempotencyKey>,
+}
+
+/// What was so when a call began.
+#[derive(Clone, Copy)]
+pub struct Start {
+    pub rewinds: u64,
+    pub snapshot: SnapshotId,
+    pub acknowledged: Lsn,
 }
 
 pub struct LakeCommit {
@@ -83,6 +101,8 @@ pub struct World {
     pub in_flight: BTreeMap<(Duration, u64), InFlight>,
     /// By a number, with the holder's process.
     pub locks: BTreeMap<u64, (usize, Lock, Mode)>,
+    /// The process that keeps other appends out, and when the server will end its connection for taking too long.
+    pub deciding: Option<(usize, Duration)>,
     /// The data files, and whether each is synced.
     pub files: BTreeMap<String, bool>,
     /// The backups among them, by owner and path.
@@ -100,6 +120,8 @@ pub struct World {
     /// The highest end of the log that any reader was told, and the highest LSN of any write that has returned.
     pub settled: Lsn,
     pub acknowledged: Lsn,
+    /// By write, for those with a condition.
+    pub starts: BTreeMap<i64, Start>,
     /// The writes whose callers were told that nothing was written.
     pub refused: BTreeSet<i64>,
     /// They are of the log and the lake together, so a test of the log's store alone goes without.
@@ -125,6 +147,8 @@ impl Shared {
             rewinds: 0,
             in_flight: BTreeMap::new(),
             locks: BTreeMap::new(),
+            deciding: None,
+            starts: BTreeMap::new(),
             files: BTreeMap::new(),
             processes: Vec::new(),
             broken_table: None,
@@ -152,6 +176,9 @@ impl Shared {
                 InFlight::Commit(commit) => _ = world.commit_to_lake(commit),
             }
         }
+        if let Some((process, _)) = world.deciding.filter(|(_, end)| *end <= scheduler::now()) {
+            world.disconnect(process);
+        }
         world
     }
 }
@@ -166,6 +193,10 @@ pub fn true_time() -> Timestamp {
 impl World {
     pub fn has(&self, guardrail: Guardrail) -> bool {
         self.without != Some(guardrail)
+    }
+
+    pub fn start(&self) -> Start {
+        Start { rewinds: self.rewinds, snapshot: self.server.newest.id, acknowledged: self.acknowledged }
     }
 
     pub fn next_number(&mut self) -> u64 {
@@ -202,6 +233,7 @@ impl World {
         self.processes[process].is_connected = false;
         self.processes[process].breaks += 1;
         self.locks.retain(|_, (holder, ..)| *holder != process);
+        self.deciding.take_if(|(holder, _)| *holder == process);
     }
 
     /// Its requests fail from now on, so its tasks soon end.
@@ -210,15 +242,17 @@ impl World {
         self.processes[process].is_dead = true;
     }
 
-    fn commit_entry(&mut self, NewEntry { entry, counts, sequence }: NewEntry) {
-        let (lsn, rows) = (entry.lsn, Row::from_bytes(&entry.bytes));
-        self.trace(|| format!("entry {lsn} commits: {rows:?}"));
-        self.check_new_entry(lsn, &rows, sequence.as_ref());
-        self.server
-            .producers
-            .extend(sequence.map(|new| (new.producer, Progress { sequence: new.last, lsn: Some(lsn) })));
-        self.server.truth.insert(lsn, rows.into());
-        self.server.wal.insert(lsn, Arc::new((entry, counts)));
+    fn commit_entry(&mut self, NewEntry { entry, counts, sequence, key }: NewEntry) {
+        let (lsn, rows) = (Some(entry.lsn).filter(|_| !entry.bytes.is_empty()), Row::from_bytes(&entry.bytes));
+        self.trace(|| format!("entry {lsn:?} commits: {rows:?}"));
+        self.check_no_repeat(sequence.as_ref(), key.as_ref());
+        self.server.producers.extend(sequence.map(|new| (new.producer, Progress { sequence: new.last, lsn })));
+        self.server.keys.extend(key.map(|key| (key.name, (lsn, entry.written_at + micros(key.retention)))));
+        if let Some(lsn) = lsn {
+            self.check_new_entry(lsn, &rows);
+            self.server.truth.insert(lsn, rows.into());
+            self.server.wal.insert(lsn, Arc::new((entry, counts)));
+        }
     }
 
     /// Returns false at a conflict. Like DuckLake, it sees only the rivals whose snapshots have not expired.
@@ -226,7 +260,12 @@ impl World {
         let is_fenced = changes.watermark.is_some() && self.has(Guardrail::WatermarkFence);
         let mut others = self.server.snapshots.range(base + 1..).map(|(_, other)| &other.changes);
         let has_conflict = rivals == Rivals::Refused && self.server.snapshots.contains_key(&(base + 1))
-            || others.any(|other| is_fenced && other.watermark.is_some() || other.is_ddl && changes.is_ddl);
+            || others.any(|other| {
+                let is_altered = changes.rows.iter().any(|row| Some(row.table) == other.reshapes);
+                is_fenced && other.watermark.is_some()
+                    || other.is_ddl && changes.is_ddl
+                    || is_altered && self.has(Guardrail::AlterCheck)
+            });
         if !has_conflict {
             self.trace(|| format!("snapshot {} commits: {changes:?}", self.server.newest.id + 1));
             self.check_new_snapshot(&changes);
