@@ -2,6 +2,7 @@
 
 use super::block::Block;
 use super::budget::Charge;
+use super::filters::zeros;
 use super::{Found, Lookup, Miss, numbers};
 use crate::data::{Field, Type};
 use crate::ducklake::ListedFile;
@@ -18,6 +19,8 @@ pub struct File {
     /// For the blocks. `None` until the file has been opened.
     pub charge: Option<Charge>,
     pub deleted: Option<Arc<Deleted>>,
+    /// Whether it has just the table's columns, none of them nested. Those are quicker to bind by position.
+    pub is_current: bool,
 }
 
 pub struct Deleted {
@@ -36,7 +39,7 @@ impl Deleted {
 
 impl File {
     pub fn new(listed: ListedFile) -> Self {
-        Self { listed, blocks: Vec::new(), charge: None, deleted: None }
+        Self { listed, blocks: Vec::new(), charge: None, deleted: None, is_current: false }
     }
 
     /// In bytes, without what has a charge of its own.
@@ -52,12 +55,18 @@ impl File {
         lookup.check_time()?;
         let (path, integer) = (quote(&self.listed.path), lookup.integer().map(|at| lookup.table.fields[at].id));
         let (mut names, mut leaf_count, mut leaf) = (HashMap::new(), 0, None);
-        let parts = format!("SELECT field_id, name, num_children IS NULL FROM parquet_schema({path})");
-        for row in lookup.connection.rows(&parts)? {
+        let parts = "field_id, name, num_children IS NULL, duckdb_type, starts_with(name, '_ducklake_internal_')";
+        let parts = lookup.connection.rows(&format!("SELECT {parts} FROM parquet_schema({path}) OFFSET 1"))?;
+        self.is_current = parts.len() >= lookup.table.fields.len();
+        for (place, row) in parts.iter().enumerate() {
             let id: Option<ColumnId> = row.get(0)?;
             names.extend(id.zip(row.get::<Option<String>>(1)?));
             leaf = if id.is_some() && id == integer { Some(leaf_count) } else { leaf };
             leaf_count += usize::from(row.get::<bool>(2)?);
+            self.is_current &= match lookup.table.fields.get(place) {
+                Some(field) => id == Some(field.id) && row.get::<Option<String>>(3)? == Some(field.ty.to_string()),
+                None => row.get(4)?,
+            };
         }
         if !lookup.table.fields.iter().all(|field| can_read(field, &names)) {
             return Err(Miss::Declined);
@@ -71,13 +80,13 @@ impl File {
             let bounds = row.get::<Option<i64>>(1)?.zip(row.get::<Option<i64>>(2)?).filter(|_| leaf.is_some());
             let (rows, bounds) = (end..end + row.get::<u64>(0)?, bounds.map(|(least, greatest)| least..=greatest));
             end = rows.end;
-            blocks.push(Block { rows, bounds, filter: None, was_read_in_vain: Arc::default() });
+            blocks.push(Block { rows, bounds, filter: None });
         }
         if end != self.listed.rows {
             return Err(Miss::Declined);
         }
         blocks.shrink_to_fit();
-        self.charge = Some(lookup.charge(blocks.len() * (size_of::<Block>() + 32))?);
+        self.charge = Some(lookup.charge(blocks.len() * size_of::<Block>())?);
         self.blocks = blocks;
         Ok(())
     }
@@ -99,8 +108,7 @@ impl File {
         lookup.check_time()?;
         let row_count = self.listed.rows as usize;
         let _charge = lookup.charge(row_count / 8 + 64 + size_of::<Deleted>())?;
-        let (mut bits, mut newest) = (BooleanBufferBuilder::new(row_count), 0);
-        bits.append_n(row_count, false);
+        let (mut bits, mut newest) = (zeros(row_count), 0);
         // DuckLake stops applying deletes at a row that is deleted twice, and a get must agree with other reads.
         let mut delete = |row: usize| match row < row_count && !bits.get_bit(row) {
             true => Ok(bits.set_bit(row, true)),
@@ -120,13 +128,20 @@ impl File {
 
     /// The file in SQL, with the columns `c0, c1, ...`. As in DuckLake, they are found by id, and cast or given their default.
     pub fn source(&self, lookup: &Lookup) -> String {
+        let path = quote(&self.listed.path);
+        if self.is_current {
+            return format!(
+                "read_parquet({path}, hive_partitioning = false) AS file({})",
+                lookup.table.numbered_columns()
+            );
+        }
         let fields = lookup.table.fields.iter().enumerate().filter(|(_, field)| !matches!(field.ty, Type::Opaque(_)));
         let columns = sql::list(fields.map(|(at, field)| {
             let initial = field.initial.as_deref().filter(|_| field.children.is_empty());
             let (ty, initial) = (sql::literal(&field.ty.to_string()), initial.map_or("NULL".into(), sql::literal));
             format!("{}: {{name: 'c{at}', type: {ty}, default_value: {initial}}}", field.id)
         }));
-        format!("read_parquet({}, schema = MAP {{{columns}}})", quote(&self.listed.path))
+        format!("read_parquet({path}, schema = MAP {{{columns}}})")
     }
 }
 

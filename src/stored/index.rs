@@ -3,6 +3,7 @@
 use super::block::Block;
 use super::budget::Charge;
 use super::file::File;
+use super::filters::Bloom;
 use super::read::Read;
 use super::{Found, Key, Lookup, Miss, numbers};
 use crate::ducklake::{Activity, Change, IS_INLINED, ListedFile};
@@ -10,7 +11,6 @@ use crate::ids::{History, SnapshotId};
 use arrow::datatypes::UInt64Type;
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
-use std::sync::atomic::Ordering::Relaxed;
 
 /// Each row group takes a query, so DuckLake's one query is as fast for more.
 const MOST_READS: usize = 12;
@@ -52,8 +52,7 @@ impl Index {
         }
         self.files.iter_mut().try_for_each(|file| file.open(lookup))?;
         build_filters(&mut self.files, lookup, keys)?;
-        let wanted: Vec<_> =
-            candidates(&self.files, lookup, keys).map(|(place, _)| place).take(MOST_READS + 1).collect();
+        let wanted: Vec<_> = candidates(&self.files, keys).map(|(place, _)| place).take(MOST_READS + 1).collect();
         if wanted.len() > MOST_READS {
             return Err(Miss::Declined);
         }
@@ -150,25 +149,21 @@ impl Inlined {
 }
 
 /// The row groups that may have one of the keys, each with its file's place and its own.
-fn candidates<'a>(
-    files: &'a [File],
-    lookup: &'a Lookup,
-    keys: &'a [Key],
-) -> impl Iterator<Item = ((usize, usize), &'a Block)> {
+fn candidates<'a>(files: &'a [File], keys: &'a [Key]) -> impl Iterator<Item = ((usize, usize), &'a Block)> {
     let blocks = |(place, file): (usize, &'a File)| (0..).map(move |block| (place, block)).zip(&file.blocks);
-    files.iter().enumerate().flat_map(blocks).filter(|(_, block)| keys.iter().any(|key| block.may_have(lookup, key)))
+    files.iter().enumerate().flat_map(blocks).filter(|(_, block)| keys.iter().any(|key| block.may_have(key)))
 }
 
-/// A Bloom filter is large, so a row group gets none for as long as its bounds do the job.
+/// Where bounds alone leave one row group for each key, filters gain little. They then get only half of the memory.
 fn build_filters(files: &mut [File], lookup: &Lookup, keys: &[Key]) -> Found<()> {
-    let mut lacking: Vec<_> = candidates(files, lookup, keys).filter(|(_, block)| block.filter.is_none()).collect();
-    if lacking.len() <= MOST_READS.min(keys.len() + 2) {
-        lacking.retain(|(_, block)| block.dense(lookup).is_some() || block.was_read_in_vain.load(Relaxed));
-    }
-    if !lookup.budget.can_spare(lacking.iter().map(|(_, block)| block.filter_bits(lookup) / 8).sum()) {
+    let mut wanted: Vec<_> = candidates(files, keys).collect();
+    let are_needed = wanted.len() > keys.len();
+    wanted.retain(|(_, block)| block.filter.is_none());
+    let bytes = wanted.iter().map(|(_, block)| Bloom::size(block.len())).sum();
+    if !lookup.budget.can_spare(bytes) || !are_needed && lookup.budget.is_half_used() {
         return Ok(());
     }
-    let places: Vec<_> = lacking.into_iter().map(|(place, _)| place).collect();
+    let places: Vec<_> = wanted.into_iter().map(|(place, _)| place).collect();
     places.into_iter().take_while(|_| lookup.check_time().is_ok()).try_for_each(|(file, block)| {
         let source = files[file].source(lookup);
         files[file].blocks[block].build_filter(lookup, &source)

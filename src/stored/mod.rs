@@ -5,6 +5,7 @@
 mod block;
 mod budget;
 mod file;
+mod filters;
 mod index;
 mod lookup;
 mod read;
