@@ -154,13 +154,13 @@ fn candidates<'a>(files: &'a [File], keys: &'a [Key]) -> impl Iterator<Item = ((
     files.iter().enumerate().flat_map(blocks).filter(|(_, block)| keys.iter().any(|key| block.may_have(key)))
 }
 
-/// Where bounds alone leave one row group for each key, filters gain little. They then get only half of the memory.
+/// Where bounds leave little more than one row group for each key, its filter gains little. Such get half of the memory.
 fn build_filters(files: &mut [File], lookup: &Lookup, keys: &[Key]) -> Found<()> {
     let mut wanted: Vec<_> = candidates(files, keys).collect();
-    let are_needed = wanted.len() > keys.len();
-    wanted.retain(|(_, block)| block.filter.is_none());
-    let bytes = wanted.iter().map(|(_, block)| Bloom::size(block.len())).sum();
-    if !lookup.budget.can_spare(bytes) || !are_needed && lookup.budget.is_half_used() {
+    let row_count: usize = wanted.iter().map(|(_, block)| block.len()).sum();
+    let is_needed = |block: &Block| row_count > block.len() * keys.len() + block.len() / 2;
+    wanted.retain(|(_, block)| block.filter.is_none() && (is_needed(block) || !lookup.budget.is_half_used()));
+    if !lookup.budget.can_spare(wanted.iter().map(|(_, block)| Bloom::size(block.len())).sum()) {
         return Ok(());
     }
     let places: Vec<_> = wanted.into_iter().map(|(place, _)| place).collect();

@@ -3,8 +3,8 @@
 use super::block::Block;
 use super::file::Deleted;
 use super::{Found, Key, Lookup, numbers};
-use crate::data::{Batch, Changes, Column, Field, Table, Type};
-use crate::{pending, sql};
+use crate::data::{self, Batch, Changes, Column, Field, Op, Table, Type};
+use crate::sql;
 use arrow::array::{BooleanArray, UInt32Array};
 use arrow::compute::{concat, filter, take};
 use arrow::datatypes::Int64Type;
@@ -56,13 +56,13 @@ fn is_deleted(deleted: Option<&Deleted>, row: u64) -> bool {
 }
 
 pub fn rows(lookup: &Lookup, reads: &[Read], keys: &Changes) -> Found<Vec<Column>> {
-    let wanted = pending::keys(keys)?;
+    let wanted = data::keys(keys)?;
     let wanted: HashSet<_> = wanted.iter().map(|key| key.data()).collect();
     let mut columns: Vec<_> = lookup.table.fields.iter().map(|field| Column::nulls(&field.ty, 0)).collect();
     for Read { query, deleted, known } in reads {
         let batch = lookup.connection.query(query)?;
         let positions = numbers::<Int64Type>(&batch, columns.len())?.clone();
-        let mut found = Changes { columns: typed(lookup.table, batch), ..keys.clone() };
+        let mut found = Changes::all(Op::Upsert, keys.table.clone(), typed(lookup.table, batch));
         if let Some((known, at)) = known.as_ref().zip(lookup.integer()) {
             let places: UInt32Array = positions.values().iter().map(|row| known.get(&(*row as u64)).copied()).collect();
             found.columns[at].values = take(&keys.columns[at].values, &places, None)?;
@@ -70,7 +70,7 @@ pub fn rows(lookup: &Lookup, reads: &[Read], keys: &Changes) -> Found<Vec<Column
         let is_wanted = |(key, row): (arrow::row::Row, &i64)| {
             Some(wanted.contains(key.data()) && !is_deleted(deleted.as_deref(), *row as u64))
         };
-        let kept: BooleanArray = pending::keys(&found)?.iter().zip(positions.values()).map(is_wanted).collect();
+        let kept: BooleanArray = data::keys(&found)?.iter().zip(positions.values()).map(is_wanted).collect();
         for (column, more) in columns.iter_mut().zip(&found.columns) {
             column.values = concat(&[&column.values, &filter(&more.values, &kept)?])?;
         }

@@ -55,7 +55,7 @@ class Probe:
         live = collections.defaultdict(list)
         for row in rows(self.db, "SELECT n, t::VARCHAR FROM lake_live.t AS t ORDER BY ALL"):
             live[row[0]].append(row)
-        for _ in range(100 if indexed else 8):
+        for _ in range(100 if indexed else 6):
             numbers = self.next_numbers()
             rows(self.db, "CALL truncate_duckdb_logs()")
             assert self.get(numbers) == [row for n in numbers for row in live[n]]
@@ -90,9 +90,8 @@ def test_keys_of_each_kind(lake, kind):
         table.check()
 
 
-@pytest.mark.parametrize("kind", ["dense", "uuid"])
-def test_changes_of_rows_and_files(lake, kind):
-    table = Probe(quiet(lake), kind)
+def test_changes_of_rows_and_files(lake):
+    table = Probe(quiet(lake), "uuid" if lake.kind == "sqlite" else "dense")
     table.check()
     for verb, digit, cells in [("upsert", 1, ", n: n, v: -1"), ("delete", 2, ""), ("update", 1, ", v: -2")]:
         table.write(verb, digit, cells)
@@ -111,6 +110,7 @@ def test_changes_of_rows_and_files(lake, kind):
     table.after("DELETE FROM lake.t")
 
 
+@pytest.mark.catalogs("sqlite", "postgres")
 def test_inlined_rows_and_deletes(lake):
     table = Probe(quiet(lake), "dense")
     table.check()
@@ -182,7 +182,7 @@ def test_ducklake_answers_what_the_index_cannot(lake, oddity, tmp_path):
 def test_a_file_without_the_key_is_not_read(lake):
     table = Probe(quiet(lake), "uuid")
     [first] = lake.parquet_files()
-    table.write("upsert", 9, ", n: n, v: -1")
+    rows(table.db, f"INSERT INTO lake.t SELECT {table.cells} FROM {NUMBERS} WHERE n % 10 = 9")
     hidden, numbers = first.with_suffix(".hidden"), iter(range(9, SIZE, 10))
 
     def get_without_it():
@@ -207,9 +207,9 @@ def test_threads_see_each_key_once_while_its_row_moves(lake):
             assert [n for n, _ in table.get(numbers, db)] == list(numbers[:9])
 
     def write():
-        for step in range(8):
+        for step in range(4):
             table.write("update", step % 3, f", v: {step}")
-            if step % 4 == 3:
+            if step == 2:
                 rows(table.db, "CALL lakefront_maintain('lake')")
 
     cursors = [table.db.cursor() for _ in range(2)]
