@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from generative.tables import Column, Table, need, quoted
 from generative.values import SCALARS, Type, draw_key_type, draw_scalar_type, draw_type
-from generative.world import Step
+from generative.world import Step, expect
 from harness import literal
 
 
@@ -15,6 +15,11 @@ def draw_column(chance, world, column_type):
     has_default = not column_type.parts and chance.random() < 0.25
     default = chance.choice(SCALARS[column_type.name].plain) if has_default else None
     return Column(world.new_id("c"), column_type, default)
+
+
+def draw_order_by(chance, columns, key, share):
+    ids = [column.id for column in columns if column.type.can_be_key and column.id not in key]
+    return chance.choice(ids) if ids and chance.random() < share else None
 
 
 def definition(column):
@@ -30,6 +35,7 @@ class Create(Step):
     table: str
     columns: tuple[Column, ...]
     key: tuple[str, ...]
+    order_by: str | None = None
 
     @classmethod
     def draw(cls, chance, world):
@@ -38,7 +44,8 @@ class Create(Step):
         count = chance.choice([0, 1, 2, 2, 3, 4]) if key else chance.randint(1, 4)
         columns = key + [draw_column(chance, world, draw_type(chance)) for _ in range(count)]
         chance.shuffle(columns)
-        return cls(world.new_id("t"), tuple(columns), tuple(column.id for column in key))
+        ids = tuple(column.id for column in key)
+        return cls(world.new_id("t"), tuple(columns), ids, draw_order_by(chance, columns, ids, 0.3))
 
     def run(self, world):
         table = Table(self.table, self.table, {column.id: replace(column) for column in self.columns})
@@ -47,7 +54,7 @@ class Create(Step):
         world.tables[table.id] = table
         world.history_from[table.id] = world.snapshot()
         if key := tuple(id for id in self.key if id in table.columns):
-            SetKey(table.id, key).run(world)
+            SetKey(table.id, key, self.order_by if self.order_by in table.columns else None).run(world)
 
     def simpler(self):
         yield from self.with_fewer("columns")
@@ -59,24 +66,45 @@ class Create(Step):
 class SetKey(Step):
     table: str
     key: tuple[str, ...]
+    order_by: str | None = None
 
     @classmethod
     def draw(cls, chance, world):
         table = world.some_table(chance)
         ids = [id for id, column in table.columns.items() if column.type.can_be_key]
-        return cls(table.id, tuple(chance.sample(ids, min(len(ids), chance.randint(1, 3)))))
+        key = tuple(chance.sample(ids, min(len(ids), chance.randint(1, 3))))
+        key = table.key if table.key and chance.random() < 0.5 else key
+        return cls(table.id, key, draw_order_by(chance, table.columns.values(), key, 0.6))
 
     def run(self, world):
         table = world.table(self.table)
-        need(self.key and self.key != table.key)
+        need(self.key and (self.key, self.order_by) != (table.key, table.order_by))
         names = [table.column(id).name for id in self.key]
-        sql = f"CALL lakefront_set_key('lake', {literal(table.sql)}, {literal(names)})"
+        order_by = f", order_by => {literal(table.column(self.order_by).name)}" if self.order_by else ""
+        sql = f"CALL lakefront_set_key('lake', {literal(table.sql)}, {literal(names)}{order_by})"
         has_null = world.model.rows(f"FROM live.{table.id} WHERE {' OR '.join(f'{id} IS NULL' for id in self.key)}")
         if has_null or world.model.repeats(table, "live", self.key):
             world.refuses(sql, "NULL|repeat|more than")
         else:
             world.sql(sql)
-            table.key = self.key
+            table.key, table.order_by = self.key, self.order_by
+        world.flushed()
+
+
+@dataclass(frozen=True)
+class DropKey(Step):
+    table: str
+
+    @classmethod
+    def draw(cls, chance, world):
+        return cls(world.some_table(chance).id)
+
+    def run(self, world):
+        table = world.table(self.table)
+        need(table.key)
+        dropped = world.sql(f"SELECT key FROM lakefront_drop_key('lake', {literal(table.sql)})")
+        expect("the key that is dropped", dropped[0][0], [table.columns[id].name for id in table.key], ordered=True)
+        table.key, table.order_by = (), None
         world.flushed()
 
 
@@ -118,6 +146,8 @@ class DropColumn(OnColumn):
         world.model.alter(table, f"DROP COLUMN {column.id}")
         alter(world, table, f"DROP COLUMN {column.sql}")
         del table.columns[column.id]
+        if column.id in (*table.key, table.order_by):
+            table.order_by = None
         if column.id in table.key:
             table.key = ()
 

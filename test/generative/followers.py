@@ -118,7 +118,7 @@ class ConsumeAll(Step):
 
     def run(self, world):
         has_wal = world.setup.write_path == "wal"
-        written = sum(part.row_count for parts in world.model.parts.values() for part in parts)
+        written = world.model.rows_written()
         now = {id: as_json(world, table) for id, table in world.tables.items()}
         if "all" not in world.followers:
             world.sql("CALL lakefront_subscribe('lake', 'all', NULL)")

@@ -4,7 +4,7 @@ Each table of the lake has one in each of these schemas, and DDL changes them al
 
     stored   the rows that the lake has
     live     those, with the pending writes applied
-    written  every row that a write function was given
+    written  every row that a write function has left in the log
     fed      the rows that the table's consumer has so far
     history  the rows at the oldest snapshot that is sure to be kept
 
@@ -88,12 +88,35 @@ class Model:
 
     def write(self, table, op, named, values):
         """`values` has a row of SQL for each row, with every column."""
-        part = Part(len(self.parts[table.id]), op, frozenset(named), table.key, len(values))
-        numbered = ", ".join(f"({part.number}, {n}, {row})" for n, row in enumerate(values))
+        number, row_count = len(self.parts[table.id]), len(values)
+        numbered = ", ".join(f"({number}, {n}, {row})" for n, row in enumerate(values))
         self.rows(f"INSERT INTO written.{table.id} VALUES {numbered}")
-        self.parts[table.id] += (part,)
-        self.pending[table.id] += (part,)
-        self._apply(table, part)
+        if table.order_by and (op == "upsert" or table.order_by in named):
+            row_count -= self._pass_over(table, op, number)
+        if row_count:
+            part = Part(number, op, frozenset(table.key if op == "delete" else named), table.key, row_count)
+            self.parts[table.id] += (part,)
+            self.pending[table.id] += (part,)
+            self._apply(table, part)
+
+    def _pass_over(self, table, op, number):
+        """Removes the rows of a part that come too late, and returns how many."""
+        given, key, order = f"written.{table.id} WHERE part = {number}", ", ".join(table.key), table.order_by
+        both = f"SELECT n, {key}, {order} FROM {given} UNION ALL SELECT -1, {key}, {order} FROM live.{table.id}"
+        ranks = f"dense_rank() OVER (ORDER BY {key}), dense_rank() OVER (ORDER BY {order} NULLS FIRST)"
+        stored, late = {}, []
+        for n, is_null, key, rank in self.rows(f"SELECT n, {order} IS NULL, {ranks} FROM ({both}) ORDER BY n"):
+            if n >= 0 and not is_null and rank < stored.get(key, 0):
+                late.append(n)
+            elif n < 0 or op == "upsert" or (op == "update" and key in stored):
+                stored[key] = rank
+            else:
+                stored.pop(key, None)
+        self.rows(f"DELETE FROM {given} AND list_contains({late}, n)")
+        return len(late)
+
+    def rows_written(self):
+        return sum(part.row_count for parts in self.parts.values() for part in parts)
 
     def flush(self, tables):
         for table in tables:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from generative import stock_faults
 from generative.tables import Condition, need
 from generative.world import Step, expect
+from generative.writes import spell, to_json
+from harness import literal
 
 # `{c}` is a column.
 SHAPES = {
@@ -62,3 +64,39 @@ class Read(Step):
 
     def run(self, world):
         self.query.check(world, self.source)
+
+
+@dataclass(frozen=True)
+class Get(Step):
+    table: str
+    keys: tuple[dict, ...]
+    form: str = "typed"
+
+    @classmethod
+    def draw(cls, chance, world):
+        table = world.some_table(chance)
+        need(table.key)
+        if chance.random() < 0.5:
+            return cls.of_all(table)
+        return cls(table.id, table.draw_rows(chance, table.key, known_keys=0.8), chance.choice(["text", "json"]))
+
+    @classmethod
+    def of_all(cls, table):
+        """The keys that were drawn before, which an earlier get has likely left in the cache."""
+        return cls(table.id, tuple(row for row in table.seen if all(row.get(id) is not None for id in table.key)))
+
+    def run(self, world):
+        table = world.table(self.table)
+        need(table.key and self.keys and all(row.get(id) is not None for row in self.keys for id in table.key))
+        columns, key = [table.columns[id] for id in table.key], ", ".join(table.key)
+        cells = (", ".join(column.type.sql(row[column.id]) for column in columns) for row in self.keys)
+        values = ", ".join(f"({n}, {row})" for n, row in enumerate(cells))
+        wanted = f"SELECT min(n) AS n, {key} FROM (VALUES {values}) t(n, {key}) GROUP BY ALL"
+        expected = world.model.texts(f"SELECT t.* FROM live.{table.id} t JOIN ({wanted}) USING ({key}) ORDER BY n")
+        keys = spell(self.form, columns, self.keys)
+        keys = literal(to_json(keys)) if self.form == "json" else keys
+        found = world.texts(f"FROM lakefront_get('lake', {literal(table.sql)}, {keys})")
+        expect("lakefront_get", found, expected, ordered=True)
+
+    def simpler(self):
+        return self.with_fewer("keys")

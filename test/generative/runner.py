@@ -51,7 +51,7 @@ class Runner:
             Lake(setup.catalog, Path(folder), self.postgres) as lake,
         ):
             options = {"write_path": setup.write_path, "inlining_row_limit": setup.inlining_row_limit}
-            options["max_pending_bytes"] = setup.max_pending_bytes
+            options |= {"max_pending_bytes": setup.max_pending_bytes, "key_cache_bytes": setup.key_cache_bytes}
             place = Place(folder, lake.open_sql(flusher=False, **options), lake.attach_sql(), f"{folder}/script.sql")
             Path(place.transcript).touch()
             child.start(play, setup, place, script)

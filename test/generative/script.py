@@ -8,13 +8,15 @@ from generative.tables import Skip
 from generative.world import Setup, World
 from harness import CATALOGS
 
-STEPS = 18
-ALWAYS = {writes.Write: 10, reads.Read: 5, upkeep.Flush: 4}
+STEPS = 17
+ALWAYS = {writes.Write: 10, reads.Read: 4, reads.Get: 3, upkeep.Flush: 4}
 # A seed leaves some of these out, and so has more of the others than an even mix would give it.
 SOMETIMES = {
     plain.Transaction: 12,
     ddl.Create: 1,
-    ddl.SetKey: 1,
+    ddl.SetKey: 1.5,
+    ddl.DropKey: 0.5,
+    writes.Decide: 8,
     ddl.AddColumn: 2,
     ddl.DropColumn: 1.5,
     ddl.Rename: 1.5,
@@ -39,7 +41,8 @@ def draw_setup(seed):
     chance = random.Random(f"setup {seed}")
     write_path = "lake" if seed // len(CATALOGS) % 3 == 2 else "wal"
     limit, threads = chance.choice([0, 2, 6, 6, 10_000]), chance.choice([1] * 7 + [3])
-    return Setup(CATALOGS[seed % len(CATALOGS)], write_path, limit, threads, chance.choice([1 << 20, 256 << 20]))
+    sizes = chance.choice([1 << 20, 256 << 20]), chance.choice([0, 8 << 10, 128 << 20, 128 << 20])
+    return Setup(CATALOGS[seed % len(CATALOGS)], write_path, limit, threads, *sizes)
 
 
 def draw_steps(seed, world):
@@ -55,6 +58,7 @@ def draw_steps(seed, world):
             continue
     yield from (reads.Read("lake_live", reads.Query(id)) for id in world.tables)
     yield upkeep.Flush()
+    yield from (reads.Get.of_all(table) for table in world.tables.values() if table.key)
     yield from list(world.followers.values())
     yield followers.Changes(world.some_table(chance).id)
     yield upkeep.Verify()

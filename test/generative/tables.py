@@ -44,6 +44,7 @@ class Table:
     name: str
     columns: dict[str, Column]
     key: tuple[str, ...] = ()
+    order_by: str | None = None
     partition: tuple[tuple[str, str], ...] = ()
     """Pairs of a transform, as in `year({})`, and a column's id."""
     order: tuple[tuple[str, str], ...] = ()
@@ -63,6 +64,10 @@ class Table:
     def column(self, id):
         need(id in self.columns)
         return self.columns[id]
+
+    def has_key(self, row):
+        """A condition for the model."""
+        return " AND ".join(f"{id} = {self.columns[id].type.sql(row[id])}" for id in self.key)
 
     def some_column(self, chance):
         """Those by which DuckLake skips files are the likelier."""
@@ -86,7 +91,7 @@ class Table:
                 if id in self.key:
                     row[id] = old.get(id) or column.type.draw(chance)
                 else:
-                    is_null = not column.not_null and chance.random() < nulls[id]
+                    is_null = not column.not_null and id != self.order_by and chance.random() < nulls[id]
                     row[id] = None if is_null else column.type.draw(chance)
             rows.append(row)
         self.seen = (self.seen + rows)[-KEEPS_SEEN:]
@@ -96,7 +101,7 @@ class Table:
         """The columns that a write of whole rows names."""
         if chance.random() < 0.8:
             return list(self.columns)
-        needed = [id for id, column in self.columns.items() if id in self.key or column.not_null]
+        needed = [id for id, column in self.columns.items() if id in (*self.key, self.order_by) or column.not_null]
         return [id for id in self.columns if id in needed or chance.random() < 0.5] or list(self.columns)
 
     def named(self, rows):

@@ -25,6 +25,7 @@ class Setup:
     threads: int
     max_pending_bytes: int
     """Under a low one, live views fold a few rows into each layer."""
+    key_cache_bytes: int
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,8 @@ class World:
         """By the name of a consumer, how far in the model it has come."""
         self.history_from = {}
         """By table, the snapshot whose rows the model has as `history`."""
+        self.idempotency_keys = {}
+        """The LSN of each that is used up."""
         self.ids = 0
         self.db = None
 
@@ -118,25 +121,28 @@ class World:
         try:
             return self.db.execute(sql).fetchall()
         except duckdb.Error as error:
-            if may_refuse and re.search(may_refuse, str(error)):
-                self.note("-- is refused")
-                raise Skip from error
-            raise failure(str(error)) from None
+            raise self.refusal(str(error), may_refuse) from None
 
-    def send(self, door, function, table, body, options):
+    def send(self, door, function, table, body, options, *, may_refuse=None):
         """A write that is no SQL. `body` is JSON, or for the door `arrow` a list of structs. Returns the result."""
         self.note(f"-- by {door}: {function} {table or ''} {body} {options}")
         if door == "http":
             with Door.open(self.db) as client:
                 reply = client.post(f"{table}/{function}" if table else function, body, **options)
             if reply.status != 200:
-                raise failure(reply.text)
+                raise self.refusal(reply.text, may_refuse)
             return tuple(reply.json.values())
         rows = self.db.sql(f"SELECT unnest(row) FROM unnest({body}) t(row)") if door == "arrow" else body
         try:
             return getattr(lakefront.Lake(self.db, "lake", {}), function)(*[table] if table else [], rows, **options)
         except lakefront.Error as error:
-            raise failure(str(error)) from None
+            raise self.refusal(str(error), may_refuse) from None
+
+    def refusal(self, message, may_refuse):
+        if may_refuse and re.search(may_refuse, message):
+            self.note("-- is refused")
+            return Skip()
+        return failure(message)
 
     def refuses(self, sql, pattern):
         try:
