@@ -92,6 +92,21 @@ def test_a_layout_that_the_failover_lost_is_stored_again(lagging):
     assert written(lagging.open()) == [0]
 
 
+def test_rows_and_idempotency_keys_that_the_failover_lost_are_forgotten(lagging):
+    add = "SELECT duplicate FROM lakefront_add('lake', 't', {{writer: 0, n: {0}}}, idempotency_key => '{0}')".format
+    get = "SELECT n FROM lakefront_get('lake', 't', {writer: 0})"
+    db, reader = lasting(lagging), lasting(lagging, read_only=True, data_path=None)
+    rows(db, f"{CREATE}; CALL lakefront_set_key('lake', 't', ['writer']); {add(1)}; {get}")
+    with lagging.server.losing_commits():
+        rows(db, add(10))
+        assert value(db, get) == value(reader, get) == 11
+    # A process that has seen nothing gives the lost LSN to another entry.
+    rows(lasting(lagging), add(100))
+    assert once_back(lambda: value(reader, get)) == 101
+    assert [once_back(lambda n=n: value(db, add(n))) for n in (1000, 1, 10)] == [False, True, False]
+    assert value(db, get) == value(reader, get) == 1111
+
+
 def test_whoever_has_read_lost_writes_gets_an_error(lagging):
     db = lasting(lagging)
     rows(db, f"{CREATE}; CALL lakefront_subscribe('lake', 'audit', 't', source => 'wal')")
