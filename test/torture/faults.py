@@ -5,8 +5,8 @@ import resource
 import time
 
 from harness import ChildDied, rows, wait_until
-from torture.run import READER, WRITERS
-from torture.workload import ORDERED_WRITERS, PLAIN_WRITER, STOCK, attempt
+from torture.run import READER, REPEATING_WRITERS, WRITERS
+from torture.workload import PLAIN_WRITER, STOCK, attempt
 
 FLUSH = "CALL lakefront_flush('lake')"
 LEASE = 6
@@ -37,7 +37,7 @@ def overtake_a_frozen_flusher(run):
     step = run.dice.choice(["after_read", "after_read", "before_sync", "before_commit"])
     # Expiry under an open stock writer damages any DuckLake. And a batch of upserts would conflict even without the
     # fence, so at times there are only appends.
-    resting = [STOCK, *ORDERED_WRITERS] if step == "after_read" else [STOCK]
+    resting = [STOCK, *REPEATING_WRITERS] if step == "after_read" else [STOCK]
     for role in resting:
         run.end(role, kill=False)
     with run.guest(failpoints=f"flush.{step}=1*return(stop)") as frozen, run.guest() as rival:

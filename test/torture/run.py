@@ -5,11 +5,14 @@ import contextlib
 import random
 
 from harness import literal, rows, value, wait_until
-from torture import workload
+from torture import bank, workload
+from torture.bank import TELLERS
 from torture.workload import ORDERED_WRITERS, PLAIN_WRITER, STOCK
 
 READER = "reader"
-WRITERS = (*ORDERED_WRITERS, PLAIN_WRITER)
+REPEATING_WRITERS = (*ORDERED_WRITERS, *TELLERS)
+WRITERS = (*REPEATING_WRITERS, PLAIN_WRITER)
+ROLES = (*WRITERS, READER, STOCK)
 
 # What the Python package and the service set by default, and only a host can.
 SERVICE_SETTINGS = {"disable_database_invalidation": True, "enable_external_file_cache": False}
@@ -24,7 +27,7 @@ SLOW_APPENDS = """
 class Run:
     """`proxy` stands between lakefront's processes and Postgres. `pause` is a writer's rest after each write."""
 
-    def __init__(self, lake, seed, *, proxy=None, s3=None, pause=0.05, **options):
+    def __init__(self, lake, seed, *, proxy=None, s3=None, pause=0.05, roles=ROLES, **options):
         self.lake, self.seed, self.proxy, self.s3, self.pause = lake, seed, proxy, s3, pause
         self.dice = random.Random(seed)
         self.processes = {}
@@ -42,11 +45,11 @@ class Run:
         self.stock_sql = f"{self._keys}; {lake.attach_sql()}"
         self._direct_sql = self.open_sql()
         with self.guest() as db:
-            rows(db, workload.SCHEMA)
+            rows(db, f"{workload.SCHEMA}; {bank.SCHEMA}")
         if proxy:
             lake.wal(SLOW_APPENDS)
             lake.catalog = f"postgres:{lake.server.dsn(lake.database, port=proxy.port)}"
-        for role in (*WRITERS, READER, STOCK):
+        for role in roles:
             self.start(role)
 
     def open_sql(self, **options):
@@ -72,7 +75,8 @@ class Run:
         elif role == STOCK:
             child.start(workload.write_as_stock, self.stock_sql, self._first[role], self.pause)
         else:
-            child.start(workload.write, self.open_sql(), self.seed, role, self._first[role], self.pause)
+            work = bank.work if role in TELLERS else workload.write
+            child.start(work, self.open_sql(), self.seed, role, self._first[role], self.pause)
 
     def end(self, role, *, kill):
         child = self.processes.pop(role)
@@ -83,7 +87,7 @@ class Run:
         if role != READER:
             numbers = [n for outcome, n in child.yielded if outcome in ("done", "unknown", "refused")]
             self._first[role] = max(numbers, default=self._first[role] - 1) + 1
-            if role not in ORDERED_WRITERS:
+            if role not in REPEATING_WRITERS:
                 self._past[role].append(("unknown", self._first[role]))
                 self._first[role] += 1
 
@@ -92,7 +96,7 @@ class Run:
         return [detail for kind, detail in self._past[role] + present if kind == outcome]
 
     def check_reports(self):
-        for role in (*WRITERS, READER, STOCK):
+        for role in ROLES:
             assert not self.reports(role, "wrong"), self.reports(role, "wrong")[:3]
         for role, child in self.processes.items():
             with contextlib.suppress(TimeoutError):
@@ -125,11 +129,15 @@ class Run:
         assert (verdict := stock.call(workload.audit, "lake"))[0] == "done", verdict
         for writer in (*WRITERS, STOCK):
             applied, done = stock.call(workload.applied, writer), set(self.reports(writer, "done"))
-            in_doubt = {self._first[writer]} if writer in ORDERED_WRITERS else set(self.reports(writer, "unknown"))
+            in_doubt = {self._first[writer]} if writer in REPEATING_WRITERS else set(self.reports(writer, "unknown"))
             assert len(applied) == len(set(applied)), f"writes of writer {writer} are doubled"
             assert done <= set(applied), f"writer {writer} has lost {sorted(done - set(applied))}"
             assert set(applied) <= done | in_doubt, f"refused, yet applied: {set(applied) - done - in_doubt}"
             if writer in ORDERED_WRITERS:
                 items = rows(stock, f"FROM lake.items WHERE writer = {writer} ORDER BY ALL")
                 assert items == workload.expected_items(self.seed, writer, len(applied)), f"items of writer {writer}"
+        transfers = {teller: stock.call(workload.applied, teller) for teller in TELLERS}
+        accounts = rows(stock, "FROM lake.accounts ORDER BY id")
+        assert accounts == bank.expected_accounts(self.seed, transfers), f"the bank has the accounts {accounts}"
+        assert min(balance for _, balance in accounts) >= 0, f"the bank has the accounts {accounts}"
         return value(stock, "SELECT count(*) FROM lake.events")
