@@ -26,6 +26,13 @@ PENDING = f"""
     CALL lakefront_write('lake', {{orders: {{"update": [{{id: 1, status: 'paid'}}], "delete": [{{id: 2}}]}}}});
     CALL lakefront_upsert('lake', 'orders', {{id: 3, status: 'new', total: 30}}, producer => 'till', sequence => 7);
     SELECT lakefront_insert('lake', 'every_type', list(t)) FROM ({EVERY_TYPE}) t"""
+RECORD = """
+    CREATE TABLE lake.stock (sku VARCHAR, qty INTEGER, seen INTEGER);
+    CALL lakefront_set_key('lake', 'stock', ['sku'], order_by => 'seen');
+    CALL lakefront_upsert('lake', 'stock', {sku: 'a', qty: 5, seen: 2}, idempotency_key => 'delivery');
+    CALL lakefront_add('lake', 'stock', {sku: 'a', qty: -1}, idempotency_key => 'sale');
+    CALL lakefront_write('lake', {stock: {expect: {sku: 'a'}}}, idempotency_key => 'look')"""
+FOR_GOOD = "365000 days"
 
 
 def hold_a_table(lake, child):
@@ -41,14 +48,20 @@ def hold_a_table(lake, child):
 
 def write_lake(lake):
     """The process is killed, so that the last writes stay pending."""
-    child = lake.spawn(flusher=False, retention="10 days")
-    rows(child, FLUSHED)
+    child = lake.spawn(flusher=False, retention="10 days", idempotency_retention=FOR_GOOD)
+    rows(child, f"{FLUSHED}; {RECORD}")
     hold_a_table(lake, child)
     path = literal(lake.folder / "replica.duckdb")
     rows(child, f"CALL lakefront_replicate('lake', 'copy', path => {path}, tables => ['orders'], follow => false)")
     rows(child, "CALL lakefront_close('copy')")
     rows(child, PENDING)
     child.kill()
+
+
+def write_past_the_log(lake):
+    """Its last idempotency key is in the lake, and the others are in the log's store."""
+    child = lake.spawn(write_path="lake", idempotency_retention=FOR_GOOD)
+    rows(child, f"{RECORD}; CALL lakefront_close('lake')")
 
 
 def write_repository(lake):
@@ -79,6 +92,8 @@ with tempfile.TemporaryDirectory() as name, Postgres(fsync=False) as postgres:
     with Lake("postgres", root / "postgres", postgres) as lake:
         write_lake(lake)
         (lake.folder / "dump.sql").write_text(postgres.dump(lake.database))
+    with Lake("sqlite", root / "direct") as lake:
+        write_past_the_log(lake)
     with Lake("sqlite", root / "versions") as lake:
         write_repository(lake)
     with tarfile.open(Path(__file__).with_name(f"format-{sys.argv[1]}.tar.gz"), "x:gz") as archive:

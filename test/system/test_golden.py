@@ -15,6 +15,12 @@ from harness import literal, rows, value, wait_until
 pytestmark = [pytest.mark.catalogs("sqlite", "postgres"), pytest.mark.one_thread]
 
 ORDERS = [(1, "paid", 10), (3, "new", 30)]
+ORDER_BY = "CALL lakefront_set_key('lake', 'orders', ['id'], order_by => 'total')"
+ADD = "SELECT duplicate FROM lakefront_add('lake', 'orders', {id: 1, total: 1}, idempotency_key => 'new')"
+
+oldest_and_newest = pytest.mark.parametrize(
+    "restore", [golden.ARCHIVES[0], golden.ARCHIVES[-1]], indirect=True, ids=["oldest", "newest"]
+)
 
 
 @pytest.fixture(params=golden.ARCHIVES, ids=lambda archive: archive.name.split(".")[0])
@@ -76,6 +82,49 @@ def test_the_wal_the_system_tables_and_a_replica(old):
     rows(db, "CALL lakefront_upsert('lake', 'orders', {id: 3, status: 'sent'}); CALL lakefront_flush('lake')")
     assert value(db, "SELECT status FROM lake.orders WHERE id = 3") == "sent"
 
+    rows(db, ORDER_BY)
+    assert [value(db, ADD) for _ in range(2)] == [False, True]
+    rows(db, "CALL lakefront_upsert('lake', 'orders', {id: 1, status: 'late', total: 10})")
+    assert rows(db, "FROM lakefront_get('lake', 'orders', {id: 1})") == [(1, "paid", 11)]
+
+
+def check_order_by_and_idempotency_keys(db, lsns):
+    repeat = "SELECT lsn, duplicate FROM lakefront_delete('lake', 'stock', {sku: 'a'}, idempotency_key => ?)"
+    assert [rows(db, repeat, key) for key in ("look", "sale", "delivery")] == [[(lsn, True)] for lsn in lsns]
+    rows(db, "CALL lakefront_upsert('lake', 'stock', {sku: 'a', qty: 0, seen: 1}); CALL lakefront_flush('lake')")
+    assert rows(db, "FROM lake.stock") == [("a", 4, 2)]
+    assert value(db, "SELECT value FROM lake._lakefront.settings WHERE name = 'format'") == "3"
+
+
+@pytest.mark.parametrize("restore", [golden.ARCHIVES[3]], indirect=True, ids=["format-4"])
+def test_order_by_and_idempotency_keys(old):
+    check_order_by_and_idempotency_keys(old.open(), [None, 4, 3])
+
+
+@pytest.mark.catalogs("sqlite")
+@pytest.mark.parametrize("restore", [golden.ARCHIVES[3]], indirect=True, ids=["format-4"])
+def test_order_by_and_idempotency_keys_of_the_write_path_lake(lake, restore):
+    move = restore("direct", lake)
+    move_data_path(lake.catalog_file, move)
+    check_order_by_and_idempotency_keys(lake.open(), [None] * 3)
+
+
+@pytest.mark.catalogs("postgres")
+@pytest.mark.parametrize("restore", [golden.ARCHIVES[2]], indirect=True, ids=["format-3"])
+def test_a_role_that_owns_nothing_gets_idempotency_keys_once_the_owner_has_opened(old):
+    role = f"role_{old.database}"
+    old.wal(f"""
+        CREATE ROLE {role} LOGIN PASSWORD 'guest-pw'; GRANT ALL ON SCHEMA lakefront TO {role};
+        GRANT ALL ON ALL TABLES IN SCHEMA lakefront TO {role};
+        GRANT ALL ON ALL SEQUENCES IN SCHEMA lakefront TO {role}""")
+    guest = old.open(catalog=f"postgres:{old.server.dsn(old.database, user=role, password='guest-pw')}")
+    rows(guest, "CALL lakefront_add('lake', 'orders', {id: 1, total: 5}, at_least => 0)")
+    with pytest.raises(duckdb.Error, match="idempotency_key needs the WAL to be migrated"):
+        rows(guest, ADD)
+    owner = old.open()
+    assert [value(db, ADD) for db in (guest, owner, guest)] == [False, True, True]
+    assert value(guest, "SELECT total FROM lakefront_get('lake', 'orders', {id: 1})") == 16
+
 
 @pytest.mark.parametrize("restore", [golden.ARCHIVES[1]], indirect=True, ids=["format-2"])
 def test_a_table_that_is_held_back(old):
@@ -122,7 +171,7 @@ def test_the_wal_is_migrated_under_a_writer_of_the_first_release(old):
     append = repeat_the_last_entry(old)
     append()
     db = old.spawn()
-    assert old.wal(f"SELECT format, revision FROM {control(old)}") == [(2, 2)]
+    assert old.wal(f"SELECT format, revision FROM {control(old)}") == [(2, 3)]
     append()
     rows(db, "CALL lakefront_flush('lake')")
     assert value(db, "SELECT count(*) FROM lake.every_type") == 3
@@ -137,6 +186,11 @@ def test_the_wal_keeps_its_format_while_another_has_it_open(old):
 
     other = old.spawn(read_only=True)
     assert write_and_look() == ([(1,)], b"LF\1")
+    writer = old.spawn()
+    for call in (ORDER_BY, ADD):
+        with pytest.raises(duckdb.Error, match="needs the WAL to be migrated"):
+            rows(writer, call)
+    rows(writer, "CALL lakefront_close('lake')")
     rows(other, "CALL lakefront_close('lake')")
     assert write_and_look() == ([(2,)], b"LF\2")
 
@@ -153,6 +207,7 @@ def test_a_flusher_of_the_first_release_that_was_cut_off_gets_no_lease(old):
         old.wal(take)
 
 
+@oldest_and_newest
 def test_a_reader_migrates_nothing(old):
     before = old.wal(f"SELECT * FROM {control(old)}")
     assert rows(old.spawn(read_only=True), "FROM lake_live.orders ORDER BY id") == ORDERS
@@ -160,6 +215,7 @@ def test_a_reader_migrates_nothing(old):
 
 
 @pytest.mark.catalogs("postgres")
+@oldest_and_newest
 def test_a_busy_wal_is_migrated_by_a_later_open(old):
     columns = f"SELECT count(*) FROM {control(old)} AS control WHERE to_jsonb(control) ? 'revision'"
     rows(old.spawn(), "CALL lakefront_close('lake')")
@@ -173,6 +229,7 @@ def test_a_busy_wal_is_migrated_by_a_later_open(old):
 
 
 @pytest.mark.catalogs("postgres")
+@oldest_and_newest
 def test_the_function_of_a_later_release_is_left_alone(old):
     source = "SELECT prosrc FROM pg_proc WHERE proname = 'lakefront_append'"
     before = old.wal(source)
@@ -182,6 +239,7 @@ def test_the_function_of_a_later_release_is_left_alone(old):
     assert old.wal(source) == before
 
 
+@oldest_and_newest
 def test_a_newer_wal_is_refused(old):
     old.wal(f"UPDATE {control(old)} SET format = 1000")
     with pytest.raises(duckdb.Error, match=r"WAL has format 1000.*upgrade"):
@@ -189,6 +247,7 @@ def test_a_newer_wal_is_refused(old):
 
 
 @pytest.mark.catalogs("sqlite")
+@oldest_and_newest
 def test_newer_system_tables_are_refused(old):
     rows(old.stock(), "UPDATE lake._lakefront.settings SET value = '1000' WHERE name = 'format'")
     with pytest.raises(duckdb.Error, match=r"_lakefront has format 1000.*upgrade"):
