@@ -195,7 +195,7 @@ def test_names_stay_names(db, door):
         ("tables/events/insert?sequence=1", b"{}", {}, 400, "producer"),
         ("tables/events/insert?producer=%00&sequence=1", b"{}", {}, 400, "producer"),
         ("tables/%FF/insert", b"{}", {}, 400, "UTF-8"),
-        ("tables/events/insert", b"{}", {"Idempotency-Key": "k"}, 400, "producer and sequence"),
+        ("tables/events/insert", b"{}", {"Idempotency-Key": ""}, 400, "idempotency_key has 1 to"),
         ("tables/events/insert", b"{}", {"Content-Encoding": "br"}, 400, "gzip or zstd"),
         ("tables/events/insert", b"{}", {"Content-Encoding": "gzip"}, 400, "not gzip"),
         ("tables/events/insert", gzip.compress(b"{}")[:-4], {"Content-Encoding": "gzip"}, 400, "not gzip"),
