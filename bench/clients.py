@@ -33,6 +33,8 @@ class Turn:
     seconds: float
     p99_ms: float
     refused: int = 0
+    fewest_calls: int = 0
+    """Those of the slowest client, where the clients are processes."""
 
 
 @dataclass
@@ -56,11 +58,11 @@ class Turns:
         return sorted(turn.p99_ms for turn in self.taken)[len(self.taken) // 2]
 
 
-def wrk(door: Door, script: str, connections: int, seconds: int, folder: Path) -> Turn:
+def wrk(door: Door, script: str, connections: int, seconds: int, folder: Path, verb: str = "insert") -> Turn:
     """`script` is Lua that defines `request`. Writes that are under way at the end are not counted."""
     (file := folder / "wrk.lua").write_text(script + _WRK_REPORT)
     options = [f"-c{connections}", f"-d{seconds}", "-t1", "--timeout=30", f"-HAuthorization: Bearer {door.token}"]
-    command = [str(BUILD / "wrk/bin/wrk"), *options, f"-s{file}", f"{door.url}/v1/tables/events/insert"]
+    command = [str(BUILD / "wrk/bin/wrk"), *options, f"-s{file}", f"{door.url}/v1/tables/events/{verb}"]
     answers, micros, p99, refused, failed = json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
     assert not failed, f"{failed} requests got no answer"
     return Turn(answers - refused, micros / 1e6, p99 / 1000, refused)
@@ -99,7 +101,8 @@ def in_processes(children: Sequence[Child], work: Callable[..., list[float]], se
         child.start(work, next(FIRST_IDS), start, start + seconds)
     writers = [child.result() for child in children]
     timings = Timings([end - start for times in writers for start, end in itertools.pairwise(times)])
-    return Turn(len(timings.seconds), max(times[-1] for times in writers) - start, timings.p99_ms)
+    elapsed, fewest = max(times[-1] for times in writers) - start, min(len(times) - 1 for times in writers)
+    return Turn(len(timings.seconds), elapsed, timings.p99_ms, fewest_calls=fewest)
 
 
 def metric(door: Door, name: str) -> float:
