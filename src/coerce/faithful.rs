@@ -82,7 +82,7 @@ pub fn check_faithful(column: &Column) -> Coerced<()> {
         Type::Timestamp => times(FIRST_MICROS..=i64::MAX, true),
         Type::TimestampTz => times(FIRST_MICROS..=-FIRST_MICROS, true),
         Type::TimestampNs => times(FIRST_NANOS..=i64::MAX, true),
-        Type::Varchar | Type::Json => each_text(column, |text| check_text(&text[..text.len().min(STATISTICS_BYTES)])),
+        Type::Varchar | Type::Json => each_text(column, check_bounds),
         Type::Struct(_) => {
             column.fields().iter().try_for_each(|(name, field)| check_faithful(field).map_err(|bad| bad.in_field(name)))
         }
@@ -100,6 +100,17 @@ pub fn check_faithful(column: &Column) -> Coerced<()> {
             }
             check_faithful(&elements).map_err(|bad| bad.in_list(&offsets))
         }
+    }
+}
+
+/// Checks what a text leaves in a file's statistics. A long one is cut, and as an upper bound has its last ASCII byte
+/// raised by one, which turns `|` into the `}` that ends a placeholder.
+fn check_bounds(text: &[u8]) -> Coerced<()> {
+    let start = &text[..text.len().min(STATISTICS_BYTES)];
+    check_text(start)?;
+    match start.iter().rposition(|byte| *byte < 0x7F) {
+        Some(last) if start[last] == b'|' && start.len() < text.len() => check_text(&[&start[..last], b"}"].concat()),
+        _ => Ok(()),
     }
 }
 

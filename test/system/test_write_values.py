@@ -213,6 +213,8 @@ REFUSED = [
     ("TIMESTAMP_NS", "make_timestamp_ns(-9223372036854775806)", "far off"),
     ("TIMESTAMP", "make_timestamp(-9223372036854775806)", "far off"),
     ("VARCHAR", "'see {DATA_PATH} here'", "placeholder"),
+    ("VARCHAR", "repeat('a', 248) || '{AUTHOR|upper}'", "placeholder"),
+    ("VARCHAR", "'Dear {AUTHOR|' || repeat('é', 200)", "placeholder"),
     ("JSON", "'\"{SNAPSHOT_ID}\"'", "placeholder"),
     ("STRUCT(a MAP(VARCHAR, INTEGER))", "{a: MAP {'{AUTHOR}': 1}}", "field a.*placeholder"),
     ("MAP(INTEGER, INTEGER)", "MAP {'1': 1, '01': 2}", "keys must differ"),
