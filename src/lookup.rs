@@ -37,6 +37,10 @@ impl Lookup<'_> {
         let (pending, mut is_replaced) =
             (self.live.changes_of(self.store, connection, moment, &wanted)?, vec![false; rows.len()]);
         for changes in &pending {
+            // Only the first can, so nothing that is found has to be taken back.
+            if changes.truncates() {
+                is_replaced.fill(true);
+            }
             each(changes, &mut |row, place| {
                 is_replaced[place] |= changes.replaces(row);
                 Ok(())

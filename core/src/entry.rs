@@ -19,7 +19,15 @@ pub trait Step: Clone + Send + Sync + 'static {
     /// The bytes that it takes besides, until it is joined with other steps.
     fn overhead(&self) -> u64;
 
-    /// Gives each row's number and key, in order. A table without a key has none.
+    /// How many bad rows it keeps as dead letters. They are not among its rows.
+    fn rejected(&self) -> u64 {
+        0
+    }
+
+    /// Whether it empties its table.
+    fn truncates(&self) -> bool;
+
+    /// Gives the number and the key of each row that follows its last truncate, in order. A table without a key has none.
     fn each_key(&self, visit: &mut dyn FnMut(usize, &[u8]) -> Result<()>) -> Result<()>;
 
     /// What the rows of a key are once `row` is applied to them. No bytes stand for no rows.

@@ -32,6 +32,8 @@ pub enum Kind {
 pub enum Reason {
     NoSuchTable,
     TooLarge,
+    /// The rows may fit once their table has evolved.
+    Drift,
     /// Too much is waiting. The same call will work once that has drained.
     Full,
     /// DuckDB has met its memory limit. Less work at once may fit.

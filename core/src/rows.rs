@@ -70,6 +70,9 @@ impl Known {
 
     /// Applies a step to the keys that are known.
     pub fn follow(&mut self, step: &impl Step) -> Result<()> {
+        if step.truncates() {
+            self.truncate(step.table_id());
+        }
         let Some(table) = self.tables.get_mut(&step.table_id()) else { return Ok(()) };
         step.each_key(&mut |row, key| {
             if let Some(rows) = table.get_mut(key) {
@@ -79,6 +82,12 @@ impl Known {
             }
             Ok(())
         })
+    }
+
+    /// No key of the table has rows any more.
+    pub fn truncate(&mut self, table_id: TableId) {
+        let all = self.tables.get_mut(&table_id).into_iter().flat_map(HashMap::values_mut);
+        self.weight -= all.map(|rows| std::mem::take(rows).len() as u64).sum::<u64>();
     }
 
     /// Those of the keys of `steps` that are known.

@@ -17,6 +17,8 @@ use std::time::Duration;
 pub struct Written<Schema> {
     pub lsn: Option<Lsn>,
     pub row_count: u64,
+    /// The bad rows that it has stored as dead letters.
+    pub rejected: u64,
     pub duplicate: bool,
     /// Its size as it is stored.
     pub bytes: u64,
@@ -27,7 +29,8 @@ pub struct Written<Schema> {
 impl<Schema> Written<Schema> {
     /// Without an LSN, as yet.
     pub fn new(schema: DatedSchema<Schema>, steps: &[impl Step]) -> Self {
-        Self { lsn: None, row_count: steps.iter().map(Step::row_count).sum(), duplicate: false, bytes: 0, schema }
+        let (row_count, rejected) = (steps.iter().map(Step::row_count).sum(), steps.iter().map(Step::rejected).sum());
+        Self { lsn: None, row_count, rejected, duplicate: false, bytes: 0, schema }
     }
 
     pub fn answered(self, answer: Answer, sequence: Option<&Sequence>) -> Result<Self> {

@@ -4,7 +4,7 @@ import decimal
 import functools
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Self, TypedDict, Unpack
+from typing import Any, Literal, NamedTuple, Self, TypedDict, Unpack
 
 import duckdb
 
@@ -37,6 +37,14 @@ class WriteOptions(TypedDict, total=False):
     """Makes a write safe to repeat: a later one with this key is not applied, and gives `duplicate`."""
     at_least: int | float | decimal.Decimal | None
     """For `add` and `write`: a sum below this raises `ConditionFailed`."""
+    evolve: bool | None
+    """Creates a missing table, adds missing columns and fields, and widens numbers."""
+    key: Sequence[str] | None
+    """With `evolve`: the key of the table."""
+    on_error: Literal["refuse", "dead_letter"] | None
+    """With `dead_letter`, the good rows are stored and each bad one becomes a dead letter."""
+    format: Literal["debezium"] | None
+    """For `apply`: the rows are Debezium's events."""
     ignore_unknown: bool | None
     """Skips fields that are no column."""
     set_nulls: bool | None
@@ -45,15 +53,27 @@ class WriteOptions(TypedDict, total=False):
     """For `apply` and `write`: the field to read instead of `op`."""
 
 
-class Written(NamedTuple):
-    """A write that is durable."""
-
+class _Written(NamedTuple):
     lsn: int | None
     """Its place in the log. None if it left no row to write, or went straight to the lake."""
     row_count: int
     """The rows that were sent, whether or not they matched any."""
     duplicate: bool
     """Whether it had been sent before, so that nothing was written now."""
+
+
+class Written(_Written):
+    """A write that is durable. It unpacks as `lsn, row_count, duplicate`."""
+
+    rejected = 0
+    """The bad rows that `on_error="dead_letter"` has stored as dead letters. They are not in `row_count`."""
+
+
+def _written(row: list[Any]) -> Written:
+    written = Written(row[0], row[1], row[2])
+    if row[3]:
+        written.rejected = row[3]
+    return written
 
 
 class Flushed(NamedTuple):
@@ -151,8 +171,12 @@ class Lake:
         return self._write("delete", table, rows, options)
 
     def apply(self, table: str, rows: Rows, **options: Unpack[WriteOptions]) -> Written:
-        """Applies rows in order, each by its field `op`: the name of a write above, or `c`, `r`, `u` or `d`."""
+        """Applies rows in order, each by its field `op`: the name of a write, `patch`, or `c`, `r`, `u` or `d`."""
         return self._write("apply", table, rows, options)
+
+    def truncate(self, table: str, **options: Unpack[WriteOptions]) -> Written:
+        """Empties a table, at its place among the writes."""
+        return self._write("truncate", table, b"", options)
 
     def add(self, table: str, rows: Rows, **options: Unpack[WriteOptions]) -> Written:
         """Adds each named number to its cell. NULL counts as 0, and a missing row starts from its defaults."""
@@ -165,7 +189,7 @@ class Lake:
 
         A step `expect` or `expect_absent` that does not hold raises `ConditionFailed`, and nothing is written.
         """
-        return Written(*self._call("write", {**options, "lake": self.name}, to_json(steps)))
+        return _written(self._call("write", {**options, "lake": self.name}, to_json(steps)))
 
     def flush(self) -> Flushed:
         """Returns once all earlier writes are in the lake. That also happens by itself, every few seconds."""
@@ -201,7 +225,7 @@ class Lake:
                 self.db.close()
 
     def _write(self, verb: str, table: str, rows: Rows, options: WriteOptions) -> Written:
-        return Written(*self._send(verb, table, rows, options)[0])
+        return _written(self._send(verb, table, rows, options)[0])
 
     def _send(self, verb: str, table: str, rows: Rows, options: WriteOptions) -> list[Any]:
         self._check_open()

@@ -4,7 +4,7 @@ use crate::actors::{Actor, Task};
 use crate::faults::Fault;
 use crate::invariants::require;
 use crate::lake::Call;
-use crate::server::{KEYS, Row, Schema, TABLES, bytes_of, value_in};
+use crate::server::{EVERY_KEY, KEYS, Row, Schema, TABLES, bytes_of, value_in};
 use crate::tasks::Tasks;
 use crate::world::{Start, World};
 use lakefront_core::admission::{IdempotencyKey, Identity, Sequence};
@@ -116,10 +116,13 @@ impl Task<'_> {
         let mut world = self.world();
         let (write, start, process) = (world.next_number() as i64, world.start(), self.actor.link.process);
         let (count, earlier) = (if world.one_in(10) { 2 } else { 1 }, world.processes[process].last_written);
-        let rows: Vec<_> = (0..count).map(|_| world.some_row(write)).collect();
+        let mut rows: Vec<_> = (0..count).map(|_| world.some_row(write)).collect();
         let (identity, version) = (world.some_identity(), world.server.newest.schema.version);
         let (has_rule, is_passed_over) = (world.one_in(4), world.one_in(10));
         let expected = world.rng.bool().then(|| world.server.true_value(&world.server.newest, Lsn(u64::MAX), &rows[0]));
+        if !has_rule && world.one_in(20) {
+            rows[0].key = EVERY_KEY;
+        }
         world.starts.extend(has_rule.then_some((write, start)));
         drop(world);
         let outcome = self.send(&identity, &|schema| {

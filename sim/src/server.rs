@@ -14,6 +14,8 @@ pub const TABLES: [TableId; 3] = [TableId(0), TableId(1), TableId(2)];
 
 /// How many keys each table has.
 pub const KEYS: usize = 3;
+/// The key of a row that empties its table.
+pub const EVERY_KEY: u8 = u8::MAX;
 /// A key's value is the number of the write that set it. This stands for no row.
 pub const ABSENT: i64 = 0;
 
@@ -62,8 +64,12 @@ impl Step for Row {
         0
     }
 
+    fn truncates(&self) -> bool {
+        self.key == EVERY_KEY
+    }
+
     fn each_key(&self, visit: &mut dyn FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
-        visit(0, &[self.key])
+        if self.truncates() { Ok(()) } else { visit(0, &[self.key]) }
     }
 
     fn apply(&self, _: usize, before: &[u8]) -> Result<Arc<[u8]>> {
@@ -77,7 +83,7 @@ impl Step for Row {
 
 impl Row {
     pub fn after(&self, value: i64) -> i64 {
-        if self.is_update && value == ABSENT { ABSENT } else { self.write }
+        if self.truncates() || self.is_update && value == ABSENT { ABSENT } else { self.write }
     }
 
     pub fn to_bytes(rows: &[Self]) -> Vec<u8> {
@@ -155,7 +161,7 @@ impl Version {
     /// The value of the key of `wanted` once these entries, which follow the watermark, are laid over it.
     pub fn value<'a>(&self, wanted: &Row, entries: impl Iterator<Item = &'a [Row]>) -> i64 {
         let rows = entries.filter(|rows| rows.iter().all(|row| self.schema.is_current(row))).flatten();
-        let rows = rows.filter(|row| (row.table, row.key) == (wanted.table, wanted.key));
+        let rows = rows.filter(|row| row.table == wanted.table && (row.key == wanted.key || row.truncates()));
         rows.fold(self.values[wanted.table.0 as usize][usize::from(wanted.key)], |value, row| row.after(value))
     }
 
@@ -239,8 +245,9 @@ impl Server {
         let mut values = self.newest.values;
         changes.deletes_from.into_iter().for_each(|table| values[table.0 as usize] = [ABSENT; KEYS]);
         for row in &changes.rows {
-            let value = &mut values[row.table.0 as usize][usize::from(row.key)];
-            *value = row.after(*value);
+            let met =
+                (0..).zip(&mut values[row.table.0 as usize]).filter(|(key, _)| row.key == *key || row.truncates());
+            met.for_each(|(_, value)| *value = row.after(*value));
         }
         self.newest = Arc::new(Version { id: self.newest.id + 1, made_at, schema, watermark, changes, values });
         self.all_snapshots.push(self.newest.clone());

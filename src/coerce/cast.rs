@@ -13,13 +13,15 @@ pub struct Caster<'a> {
     /// The caller's.
     pub time_zone: Option<&'a str>,
     pub ignore_unknown: bool,
+    /// Whether a value that would be rounded or cut is refused, and an unknown field is let by while it has no value.
+    pub evolves: bool,
     /// Whether there is known to be a cast between the types, so that only a value can be at fault.
     pub types_are_sound: bool,
 }
 
 impl<'a> Caster<'a> {
     pub fn new(connect: &'a dyn Connect) -> Self {
-        Self { connect, time_zone: None, ignore_unknown: false, types_are_sound: false }
+        Self { connect, time_zone: None, ignore_unknown: false, evolves: false, types_are_sound: false }
     }
 
     pub fn cast(&self, column: &Column, to: &Type) -> Coerced<Column> {
@@ -41,8 +43,11 @@ impl<'a> Caster<'a> {
             (Type::Struct(from), Type::Struct(fields), _) if from.iter().all(|(name, _)| !name.is_empty()) => {
                 let given = column.fields();
                 let is_known = |name: &str| fields.iter().any(|(known, _)| known.eq_ignore_ascii_case(name));
-                if let Some((name, _)) = given.iter().find(|(name, _)| !self.ignore_unknown && !is_known(name)) {
-                    return Err(BadValue::new(first_value, format!("there is no field {name} in {to}")));
+                let is_waiting = |field: &Column| self.evolves && field.first_with_value().is_none();
+                let mut unknown = given.iter().filter(|(name, field)| !is_known(name) && !is_waiting(field));
+                if let Some((name, field)) = unknown.next().filter(|_| !self.ignore_unknown) {
+                    let row = field.first_with_value().filter(|_| self.evolves).unwrap_or(first_value);
+                    return Err(BadValue::new(row, format!("there is no field {name} in {to}")));
                 }
                 let field = |(name, ty): &(String, Type)| match given
                     .iter()
@@ -59,17 +64,21 @@ impl<'a> Caster<'a> {
                 let elements = self.cast(&elements, &element).map_err(|bad| bad.in_list(&offsets))?;
                 list_array(offsets, elements.values, nulls)?
             }
-            _ => match native::cast(column, to, self.time_zone) {
-                Some(values) => values,
-                None => {
-                    let is_exact = to.is_integer() || matches!(to, Type::Decimal(..) | Type::HugeInt | Type::UHugeInt);
-                    let plain =
-                        (is_exact && column.ty == Type::Varchar).then(|| numbers::without_exponents(column)).flatten();
-                    return plain.map_or_else(|| self.cast_or_blame(column, to), |plain| self.cast(&plain, to));
-                }
-            },
+            _ => {
+                let cast = self.cast_plain(column, to)?;
+                let altered = if self.evolves && !to.is_nested() { self.altered(column, &cast)? } else { Vec::new() };
+                return altered.into_iter().next().map_or(Ok(cast), Err);
+            }
         };
         Ok(Column { ty: to.clone(), values })
+    }
+
+    fn cast_plain(&self, column: &Column, to: &Type) -> Coerced<Column> {
+        if let Some(values) = native::cast(column, to, self.time_zone) {
+            return Ok(Column { ty: to.clone(), values });
+        }
+        let plain = (numbers::is_exact(to) && column.ty == Type::Varchar).then(|| numbers::without_exponents(column));
+        plain.flatten().map_or_else(|| self.cast_or_blame(column, to), |plain| self.cast_plain(&plain, to))
     }
 
     /// `len` rows of the value that `text` spells.

@@ -1,12 +1,15 @@
 //! Making values fit a column: casts as `INSERT` makes them, and the refusal of what the lake would not keep as it is.
 
 mod cast;
+mod exact;
 mod faithful;
+mod lenient;
 mod native;
 mod numbers;
 mod spelling;
 
 pub use cast::Caster;
+pub use exact::{has_more_digits, is_too_long_for_double};
 pub use faithful::{check_faithful, check_partition, check_type};
 pub use native::parse;
 pub use numbers::with_plain_zeros;

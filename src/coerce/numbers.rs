@@ -10,6 +10,10 @@ use std::sync::Arc;
 /// More digits than any exact type has, on either side of the point.
 const MOST_DIGITS: i64 = 40;
 
+pub(super) fn is_exact(ty: &Type) -> bool {
+    ty.is_integer() || matches!(ty, Type::Decimal(..) | Type::HugeInt | Type::UHugeInt)
+}
+
 /// Spells out the exponents in texts that are to become exact numbers. DuckDB rounds those by the wrong digit, so that
 /// `7e-05` becomes 0.01.
 pub(super) fn without_exponents(texts: &Column) -> Option<Column> {
@@ -20,7 +24,7 @@ pub(super) fn without_exponents(texts: &Column) -> Option<Column> {
 }
 
 /// `None` if the text is no number with an exponent.
-fn plain_digits(text: &str) -> Option<String> {
+pub(super) fn plain_digits(text: &str) -> Option<String> {
     let (number, exponent) = text.trim_ascii().split_once(['e', 'E'])?;
     let unsigned = number.strip_prefix(['-', '+']).unwrap_or(number).replace('_', "");
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((&unsigned, ""));

@@ -17,17 +17,19 @@ pub enum Op {
     Upsert = 1,
     Update = 2,
     Delete = 3,
+    /// Empties the table. All its cells are NULL.
+    Truncate = 4,
 }
 
 impl Op {
-    pub const ALL: [Self; 4] = [Self::Insert, Self::Upsert, Self::Update, Self::Delete];
+    pub const ALL: [Self; 5] = [Self::Insert, Self::Upsert, Self::Update, Self::Delete, Self::Truncate];
 
     pub fn from_code(code: u8) -> Self {
-        Self::ALL[usize::from(code & 3)]
+        Self::ALL[usize::from(code) % Self::ALL.len()]
     }
 
     pub fn name(self) -> &'static str {
-        ["insert", "upsert", "update", "delete"][self as usize]
+        ["insert", "upsert", "update", "delete", "truncate"][self as usize]
     }
 
     /// Whether a row with this operation has a value for every column.
@@ -57,7 +59,15 @@ impl lakefront_core::entry::Step for Changes {
     }
 
     fn row_count(&self) -> u64 {
-        self.len() as u64
+        self.len() as u64 - self.rejected()
+    }
+
+    fn rejected(&self) -> u64 {
+        if self.table.is_system() { self.len() as u64 } else { 0 }
+    }
+
+    fn truncates(&self) -> bool {
+        self.first_kept() > 0
     }
 
     fn weight(&self) -> u64 {
@@ -72,7 +82,11 @@ impl lakefront_core::entry::Step for Changes {
         if !self.table.is_keyed() {
             return Ok(());
         }
-        key_rows::keys(self)?.iter().enumerate().try_for_each(|(row, key)| visit(row, key.data()))
+        key_rows::keys(self)?
+            .iter()
+            .enumerate()
+            .skip(self.first_kept())
+            .try_for_each(|(row, key)| visit(row, key.data()))
     }
 
     fn apply(&self, row: usize, before: &[u8]) -> Result<Arc<[u8]>> {
@@ -97,6 +111,11 @@ pub fn weigh(table: &Table, row_count: usize, cell_bytes: usize) -> u64 {
 }
 
 impl Changes {
+    /// Rows whose cells are all NULL.
+    pub fn blank(op: Op, table: &Arc<Table>, len: usize) -> Self {
+        Self::all(op, table.clone(), table.fields.iter().map(|field| Column::nulls(&field.ty, len)).collect())
+    }
+
     /// Rows that are not in the log, and that all do `op`, which is no update.
     pub fn all(op: Op, table: Arc<Table>, columns: Vec<Column>) -> Self {
         let len = columns.first().map_or(0, Column::len);
@@ -116,12 +135,23 @@ impl Changes {
         Op::from_code(self.ops.value(row))
     }
 
+    /// The row that follows the last truncate, or 0.
+    pub fn first_kept(&self) -> usize {
+        memchr::memrchr(Op::Truncate as u8, self.ops.values()).map_or(0, |row| row + 1)
+    }
+
+    /// The rows that follow the last truncate.
+    pub fn kept(&self) -> Self {
+        self.slice(self.first_kept(), self.len() - self.first_kept())
+    }
+
     /// Whether `row` gives a value, NULL included, for the column at `position`.
     pub fn names(&self, row: usize, position: usize) -> bool {
         match self.op(row) {
             Op::Insert | Op::Upsert => true,
             Op::Update => get_bit(self.named.value(row), position),
             Op::Delete => self.table.key.contains(&position),
+            Op::Truncate => false,
         }
     }
 

@@ -7,6 +7,7 @@ use arrow::array::*;
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type, Int64Type};
+use arrow::util::display::array_value_to_string;
 use std::sync::Arc;
 
 /// `values` has the Arrow type that [`Type::arrow`] gives for `ty`.
@@ -120,6 +121,29 @@ impl Column {
             }
             ty => bail!(Invalid, "a value of type {ty} cannot be used here"),
         })
+    }
+
+    /// A value for an error's message, cut short if it is long.
+    pub fn show(&self, row: usize) -> String {
+        let text = || array_value_to_string(&self.values, row).unwrap_or_else(|_| "a value that has no text".into());
+        match self.ty {
+            _ if self.is_null(row) => "NULL".into(),
+            Type::Uuid => uuid::Uuid::from_u128(self.bits(row) ^ 1 << 127).to_string(),
+            Type::UHugeInt => self.bits(row).to_string(),
+            Type::Varchar | Type::Json => crate::sql::literal(&format!("{:.100}", text())),
+            _ => format!("{:.100}", text()),
+        }
+    }
+
+    /// The first row that holds more than NULLs and empty lists.
+    pub fn first_with_value(&self) -> Option<usize> {
+        match (self.elements(), &self.ty) {
+            (Some((offsets, elements)), _) => {
+                elements.first_with_value().map(|at| offsets.partition_point(|start| *start as usize <= at) - 1)
+            }
+            (_, Type::Struct(_)) => self.fields().iter().filter_map(|(_, field)| field.first_with_value()).min(),
+            _ => (0..self.len()).find(|row| !self.is_null(*row)),
+        }
     }
 
     /// One value of a 16-byte type: `UHUGEINT`, `INTERVAL` or `UUID`.

@@ -72,7 +72,7 @@ pub fn column_of<'a>(ty: &Type, cells: impl Iterator<Item = &'a [u8]>) -> Result
 pub(super) fn apply(changes: &Changes, row: usize, before: &[u8]) -> Arc<[u8]> {
     match changes.op(row) {
         Op::Insert | Op::Upsert => join(changes.columns.iter().map(|column| cell(column, row))),
-        Op::Delete => Arc::default(),
+        Op::Delete | Op::Truncate => Arc::default(),
         Op::Update => {
             let is_set = |at: usize| changes.names(row, at) && !changes.table.key.contains(&at);
             let new: Vec<_> =

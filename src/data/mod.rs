@@ -15,7 +15,7 @@ mod value;
 pub use changes::{Changes, Entry, Op, weigh};
 pub use column::{Batch, Column, NullArrays, list_array, struct_array};
 pub use key_rows::keys;
-pub use table::{DefaultValue, Field, Table};
+pub use table::{DefaultValue, Field, SYSTEM_SCHEMA, Table};
 pub use types::Type;
 pub(crate) use value::row;
 pub use value::{FromValue, Interval, Row, Value};

@@ -36,7 +36,7 @@ pub fn changes(rows: &[Change]) -> Changes {
 }
 
 pub fn history() -> impl Strategy<Value = Vec<Change>> {
-    let op = prop::sample::select(&Op::ALL[1..]);
+    let op = prop::sample::select(&Op::ALL[1..4]);
     prop::collection::vec((op, 0..6i64, any::<[Option<Option<i64>>; 2]>()), 1..40)
 }
 

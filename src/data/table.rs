@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use std::fmt;
 use xxhash_rust::xxh3::xxh3_64;
 
+pub const SYSTEM_SCHEMA: &str = "_lakefront";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Table {
     pub id: TableId,
@@ -58,6 +60,11 @@ impl Table {
 
     pub fn to_json(&self) -> String {
         serde_json::json!(self).to_string()
+    }
+
+    /// Whether it is one of lakefront's own. Of those, only the dead letters get rows through the log.
+    pub fn is_system(&self) -> bool {
+        self.schema == SYSTEM_SCHEMA
     }
 
     pub fn is_keyed(&self) -> bool {

@@ -106,6 +106,11 @@ impl Type {
         matches!(self, Self::List(_) | Self::Struct(_) | Self::Map(..))
     }
 
+    pub fn is_number(&self) -> bool {
+        self.is_integer()
+            || matches!(self, Self::HugeInt | Self::UHugeInt | Self::Float | Self::Double | Self::Decimal(..))
+    }
+
     pub fn is_integer(&self) -> bool {
         *self != Self::TimeTz && self.arrow().is_integer()
     }

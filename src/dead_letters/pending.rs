@@ -1,23 +1,32 @@
-//! Pending entries that no longer fit their tables. Live views hide them already, and the next flush makes them dead letters.
+//! The dead letters that the next flush will store: entries that no longer fit their tables, and rejected rows.
 
+use super::rejected::PendingRejects;
 use crate::data::Entry;
 use crate::error::{Error, Result};
 use crate::host::Connection;
-use crate::ids::History;
+use crate::ids::{History, Lsn};
 use crate::pending::{Resolved, resolve};
 use crate::store::{Position, Store};
 use lakefront_core::log::Gaps;
 use parking_lot::Mutex;
+use std::collections::BTreeMap;
 
 type Unfit = Vec<(Entry, Error)>;
 
 /// An entry fits the schema that it was written under, so the log is searched only once for each schema.
 #[derive(Default)]
-pub struct PendingLetters(Mutex<Option<((History, i64), Unfit)>>);
+pub struct PendingLetters(Mutex<Option<((History, i64), Unfit)>>, PendingRejects);
+
+pub struct Pending {
+    /// At which they are pending.
+    pub position: Position,
+    pub unfit: Unfit,
+    /// By entry, how many rows it has rejected.
+    pub rejected: BTreeMap<Lsn, u64>,
+}
 
 impl PendingLetters {
-    /// Also returns the position at which they are pending.
-    pub fn find(&self, store: &Store, connection: &Connection) -> Result<(Position, Unfit)> {
+    pub fn find(&self, store: &Store, connection: &Connection) -> Result<Pending> {
         let mut known = self.0.lock();
         let before = store.session(connection).schema()?.date();
         let (end, position) = store.session(connection).end_and_position(Gaps::Await)?;
@@ -38,6 +47,6 @@ impl PendingLetters {
         unfit.retain(|(entry, _)| is_pending(entry));
         // If the schema has changed only just now, an entry above `end` may still be of the old one.
         *known = (before == date).then(|| (date, unfit.clone()));
-        Ok((position, unfit))
+        Ok(Pending { rejected: self.1.counts(store, &position, end)?, position, unfit })
     }
 }

@@ -46,7 +46,7 @@ struct Described {
 
 impl Layouts<Changes> for Schema {
     fn is_current(&self, step: &Changes) -> bool {
-        self.tables.get(&step.table.id).is_some_and(|table| table.layout == step.table.layout)
+        self.any_table(step.table.id).is_some_and(|table| table.layout == step.table.layout)
     }
 }
 
@@ -58,6 +58,11 @@ impl Schema {
 
     pub fn get(&self, schema: &str, table: &str) -> Option<&Arc<Table>> {
         self.tables.get(self.ids.get(&(schema.to_ascii_lowercase(), table.to_ascii_lowercase()))?)
+    }
+
+    /// A user's table, or a system table.
+    pub fn any_table(&self, id: TableId) -> Option<&Arc<Table>> {
+        self.described.get(&id).map(|described| &described.table)
     }
 
     pub fn has_schema(&self, name: &str) -> bool {

@@ -130,7 +130,9 @@ impl Entries {
             self.after = entries.last().map_or(self.end, |entry| entry.lsn);
             let mut steps = Vec::new();
             for entry in &entries {
-                let is_wanted = |step: &&Changes| self.table.as_ref().is_none_or(|table| table.id == step.table.id);
+                let is_wanted = |step: &&Changes| {
+                    self.table.as_ref().map_or(!step.table.is_system(), |table| table.id == step.table.id)
+                };
                 let wanted = entry.steps.iter().filter(is_wanted);
                 if self.quota.take(wanted.clone().map(|step| step.len() as u64).sum()) {
                     steps.extend(wanted.map(|step| (entry.written_at, step)));

@@ -64,7 +64,7 @@ fn write(database: &Database, verb: Option<Verb>, mut arguments: Map<String, Jso
         return python_values::rows(&lake.get(request)?);
     }
     let written = lake.write(request)?;
-    Ok(json!([[written.lsn.map(|lsn| lsn.0), written.row_count, written.duplicate]]))
+    Ok(json!([[written.lsn.map(|lsn| lsn.0), written.row_count, written.duplicate, written.rejected]]))
 }
 
 fn run(database: &Database, name: &str, arguments: &Map<String, Json>) -> Result<Json> {
@@ -84,8 +84,9 @@ fn argument(database: &Database, function: &Function, name: &str, value: &Json) 
         bail!(Invalid, "there is no option {name:.60}: the options are {}", known.join(", "));
     };
     let ty = if let Parameter::Typed(ty) = parameter { ty.clone() } else { type_of(value) };
-    let given = write::json_column(&[Some(&value.to_string())], &ty, false);
-    let cast = given.and_then(|given| Caster::new(&OnDemand::new(&database.pool, None)).cast(&given, &ty));
+    let connect = OnDemand::new(&database.pool, None);
+    let caster = Caster::new(&connect);
+    let cast = write::json_column(&[Some(&value.to_string())], &ty, &caster).and_then(|given| caster.cast(&given, &ty));
     Ok((name, cast.map_err(|bad| bad.cause).context(|| format!("argument {name}"))?))
 }
 

@@ -4,7 +4,7 @@ use super::{Function, named_lake, on_lake};
 use crate::data::{Column, Op, Type, Value, row};
 use crate::dead_letters;
 use crate::error::{Error, Result};
-use crate::host::{Call, Handler, Output, Parameter, ScalarCall, ScalarFunction};
+use crate::host::{Bound, Call, Handler, Output, Parameter, ScalarCall, ScalarFunction};
 use crate::ids::Lsn;
 use crate::runtime::Database;
 use crate::write::{self, Options, Step, Verb, Write};
@@ -43,8 +43,16 @@ pub fn functions() -> Vec<Function> {
         .about("Removes rows by key. Also a scalar function, for a query's rows.")
         .example("CALL lakefront_delete('lake', 'orders', [{id: 1}, {id: 2}])"),
         to_table("lakefront_apply", Verb::Apply, |database, call| write_rows(database, call, Verb::Apply))
-            .about("Applies a stream of changes in order. Each row says what it does.")
+            .about("Applies a stream of changes in order. Each row says what it does. Also a scalar function.")
             .example("CALL lakefront_apply('lake', 'orders', [{op: 'c', id: 3}, {op: 'd', id: 1}])"),
+        writes(
+            Function::new("lakefront_truncate", |database, call| write_rows(database, call, Verb::All(Op::Truncate)))
+                .argument("lake", Type::Varchar)
+                .argument("table", Type::Varchar),
+            Some(Verb::All(Op::Truncate)),
+        )
+        .about("Empties a table, at its place among the writes.")
+        .example("CALL lakefront_truncate('lake', 'events')"),
         to_table("lakefront_add", Verb::Add, |database, call| write_rows(database, call, Verb::Add))
             .about("Adds to the named numbers of rows, by key. Also a scalar function, for a query's rows.")
             .example("CALL lakefront_add('lake', 'stock', {sku: 'a', qty: -2}, at_least => 0)"),
@@ -68,7 +76,7 @@ pub fn functions() -> Vec<Function> {
             .argument("lake", Type::Varchar)
             .argument("producer", Type::Varchar),
         Function::new("lakefront_dead_letters", list_dead_letters)
-            .about("The writes that a later change of schema made impossible to apply.")
+            .about("The bad rows that writes have rejected, and the writes that a change of schema made impossible to apply.")
             .example("FROM lakefront_dead_letters('lake')")
             .argument("lake", Type::Varchar)
             .returns(&["lsn"], Type::BigInt)
@@ -90,6 +98,18 @@ fn writes(function: Function, verb: Option<Verb>) -> Function {
         .fold(function, |function, (name, ty)| function.option(name, ty))
         .returns(&["lsn", "row_count"], Type::BigInt)
         .returns(&["duplicate"], Type::Boolean)
+        .binds(|_, call| {
+            let columns = [
+                ("lsn", Type::BigInt),
+                ("row_count", Type::BigInt),
+                ("duplicate", Type::Boolean),
+                ("rejected", Type::BigInt),
+            ];
+            // An error here would quote the statement. The run meets it again.
+            let may_reject =
+                call.get("on_error").and_then(|on_error| Options { on_error, ..Options::default() }.may_reject());
+            Bound::new(&columns[..if may_reject == Ok(true) { 4 } else { 3 }])
+        })
 }
 
 pub fn scalars() -> Vec<ScalarFunction<Database>> {
@@ -103,6 +123,7 @@ pub fn scalars() -> Vec<ScalarFunction<Database>> {
         scalar("lakefront_upsert", |database, call| write_scalar(database, call, Verb::All(Op::Upsert))),
         scalar("lakefront_update", |database, call| write_scalar(database, call, Verb::All(Op::Update))),
         scalar("lakefront_delete", |database, call| write_scalar(database, call, Verb::All(Op::Delete))),
+        scalar("lakefront_apply", |database, call| write_scalar(database, call, Verb::Apply)),
         scalar("lakefront_add", |database, call| write_scalar(database, call, Verb::Add)),
     ]
 }
@@ -126,13 +147,17 @@ fn write_steps(database: &Database, call: &Call, steps: impl FnOnce() -> Result<
         first_sequence: call.get("first_sequence")?,
         idempotency_key: call.get("idempotency_key")?,
         at_least: call.get("at_least")?,
+        evolve: call.get("evolve")?,
+        key: call.get("key")?,
+        on_error: call.get("on_error")?,
+        format: call.get("format")?,
         ignore_unknown: call.get("ignore_unknown")?,
         set_nulls: call.get("set_nulls")?,
         op_column: call.get("op_column")?,
     };
     let written =
         named_lake(database, call)?.write_after_statement(|| Write::new(steps()?, options, call.time_zone.clone()))?;
-    Ok(Output::row(row![written.lsn, written.row_count, written.duplicate]))
+    Ok(Output::row(row![written.lsn, written.row_count, written.duplicate, written.rejected]))
 }
 
 /// A query's rows all have the same columns, so a NULL in one is meant.

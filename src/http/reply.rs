@@ -38,7 +38,7 @@ impl From<Error> for Refusal {
             (Some(Reason::TooLarge), _) => StatusCode::PAYLOAD_TOO_LARGE,
             (Some(Reason::Full), _) => StatusCode::TOO_MANY_REQUESTS,
             (Some(Reason::OutOfMemory), _) => StatusCode::SERVICE_UNAVAILABLE,
-            (None, Kind::Invalid) => StatusCode::BAD_REQUEST,
+            (Some(Reason::Drift), _) | (None, Kind::Invalid) => StatusCode::BAD_REQUEST,
             (None, Kind::ConditionFailed) => StatusCode::CONFLICT,
             (None, Kind::Corrupt | Kind::Internal) => StatusCode::INTERNAL_SERVER_ERROR,
             (None, Kind::Conflict | Kind::Unavailable | Kind::Denied | Kind::Closed | Kind::Unknown) => {
@@ -60,9 +60,14 @@ fn with(mut response: Response, name: HeaderName, value: &'static str) -> Respon
     response
 }
 
-pub fn written(Written { lsn, row_count, duplicate, .. }: &Written) -> Response {
+pub fn written((Written { lsn, row_count, duplicate, rejected, .. }, may_reject): &(Written, bool)) -> Response {
+    let rejected = if *may_reject { format!(",\"rejected\":{rejected}") } else { String::new() };
     let lsn = lsn.map_or_else(|| "null".into(), |lsn| lsn.to_string());
-    response(StatusCode::OK, JSON, format!("{{\"lsn\":{lsn},\"row_count\":{row_count},\"duplicate\":{duplicate}}}\n"))
+    response(
+        StatusCode::OK,
+        JSON,
+        format!("{{\"lsn\":{lsn},\"row_count\":{row_count},\"duplicate\":{duplicate}{rejected}}}\n"),
+    )
 }
 
 pub fn rows(json: String) -> Response {

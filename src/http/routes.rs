@@ -38,7 +38,10 @@ pub async fn answer(shared: &Arc<Shared>, request: Request<Incoming>, has_token:
             Ok(target) => {
                 let started = Instant::now();
                 let outcome = write(shared, target, request).await;
-                shared.lake.counters.count_write(outcome.as_ref().map_err(|refusal| &refusal.cause), started);
+                shared.lake.counters.count_write(
+                    outcome.as_ref().map(|(written, _)| written).map_err(|refusal| &refusal.cause),
+                    started,
+                );
                 outcome.map_or_else(|refusal| refusal.response(), |written| reply::written(&written))
             }
             Err(refusal) => refusal.response(),
@@ -93,8 +96,10 @@ async fn get(shared: &Arc<Shared>, target: Target, request: Request<Incoming>) -
 }
 
 /// A small write that needs only its commit stays in its task. Any other gets a thread.
-async fn write(shared: &Arc<Shared>, target: Target, request: Request<Incoming>) -> Result<Written, Refusal> {
+/// Also returns whether it was allowed to reject rows.
+async fn write(shared: &Arc<Shared>, target: Target, request: Request<Incoming>) -> Result<(Written, bool), Refusal> {
     let options = options(&target, &request)?;
+    let may_reject = options.may_reject()?;
     let received = body::receive(shared, request).await?;
     let is_light = received.is_light();
     let make = move |shared: &Shared| {
@@ -103,10 +108,11 @@ async fn write(shared: &Arc<Shared>, target: Target, request: Request<Incoming>)
     };
     let (write, room) = if is_light { guard(|| make(shared)) } else { shared.on_thread(make).await }?;
     if is_light && let Some(outcome) = shared.lake.write_at_once(&write, &Threads(shared)).await {
-        return Ok(outcome?);
+        return Ok((outcome?, may_reject));
     }
     // A client that is refused can wait as well as the server can, and holds none of its memory meanwhile.
-    Ok(shared.on_thread(move |shared| (shared.lake.write_within(&write, Duration::ZERO), drop(room)).0).await?)
+    let written = shared.on_thread(move |shared| (shared.lake.write_within(&write, Duration::ZERO), drop(room)).0);
+    Ok((written.await?, may_reject))
 }
 
 struct Threads<'a>(&'a Arc<Shared>);

@@ -15,6 +15,7 @@ use crate::error::{Context, Kind, Result, bail};
 use crate::host::Connection;
 use crate::ids::{Lsn, TableId};
 use crate::store::{Moment, Position, Store};
+use lakefront_core::entry::Step;
 use lakefront_core::log::Gaps;
 use parking_lot::Mutex;
 use stack::Stack;
@@ -116,8 +117,10 @@ impl Live {
             if table.is_keyed() {
                 return stack.overlay(parts, pin.end);
             }
-            let layer = |part: &Changes| Shown::whole(Layer::of_folded(part.between(stack.after, pin.end)));
-            Ok(Overlay::new(parts.iter().map(layer).collect()))
+            let parts: Vec<_> = parts.iter().map(|part| part.between(stack.after, pin.end)).collect();
+            let truncate = parts.iter().rposition(Changes::truncates);
+            let layers = parts[truncate.unwrap_or(0)..].iter().map(|part| Shown::whole(Layer::of_folded(part.kept())));
+            Ok(Overlay::new(layers.collect(), truncate.map(|at| &parts[at].table)))
         };
         let overlay = self.read(store, connection, pin, table, &view).or_else(|cause| match cause.kind {
             // What it needs has been trimmed, or was read on a connection that is lost.

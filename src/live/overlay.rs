@@ -1,6 +1,6 @@
 //! What a read lays over one table: layers of folded changes, and which of their rows count.
 
-use crate::data::{Batch, Changes};
+use crate::data::{Batch, Changes, Op, Table};
 use crate::error::{Result, error};
 use crate::pending::{Outline, cells, fold, sections};
 use arrow::buffer::BooleanBuffer;
@@ -80,13 +80,16 @@ impl Shown {
 /// No key shows twice.
 pub struct Overlay {
     pub outline: Outline,
+    /// Whether none of the lake's rows shows.
+    pub truncates: bool,
     layers: Vec<Shown>,
 }
 
 impl Overlay {
-    /// `None` if nothing shows.
-    pub fn new(mut layers: Vec<Shown>) -> Option<Self> {
+    /// `None` if it changes nothing. `truncated` is the table, if it is emptied before these layers.
+    pub fn new(mut layers: Vec<Shown>, truncated: Option<&Arc<Table>>) -> Option<Self> {
         layers.retain(|shown| shown.rows.count_set_bits() > 0);
+        layers.extend(truncated.map(|table| Shown::whole(Layer::of_folded(Changes::blank(Op::Insert, table, 0)))));
         let mut outline = layers.first()?.layer.outline.clone();
         // Only rows that show count, so that a pin's overlay has the same columns however it is cut into layers.
         outline.patched.clear();
@@ -96,7 +99,7 @@ impl Overlay {
             outline.patched.extend(layer.outline.patched.iter().filter(is_set));
             outline.unfilterable.extend(&layer.outline.unfilterable);
         }
-        Some(Self { outline, layers })
+        Some(Self { outline, truncates: truncated.is_some(), layers })
     }
 
     pub fn len(&self, part: Part) -> usize {

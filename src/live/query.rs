@@ -83,6 +83,7 @@ pub fn overlay_sql(stored: &str, overlay: Option<&Overlay>, pending: impl Fn(Par
     let Some(overlay @ Overlay { outline, .. }) = overlay else { return format!("FROM {stored}") };
     let join = |kind, part| format!("FROM {stored} {kind} JOIN {} AS pending ON {}", pending(part), outline.same_key());
     let mut branches = vec![match outline.table.key.first() {
+        _ if overlay.truncates => format!("FROM {stored} WHERE false"),
         // DuckDB hands a filter on the key to both sides of this join. An anti join would hash every pending key.
         Some(key) => format!("SELECT lake_row.* {} WHERE pending.c{key} IS NULL", join("LEFT", Part::Keys)),
         None => format!("FROM {stored}"),
@@ -90,7 +91,7 @@ pub fn overlay_sql(stored: &str, overlay: Option<&Overlay>, pending: impl Fn(Par
     if overlay.len(Part::Rows) > 0 {
         branches.push(format!("FROM {}", pending(Part::Rows)));
     }
-    if overlay.len(Part::Patches) > 0 {
+    if overlay.len(Part::Patches) > 0 && !overlay.truncates {
         let columns = sql::list((0..outline.table.fields.len()).map(|position| outline.patched_column(position)));
         branches.push(format!("SELECT {columns} {}", join("INNER", Part::Patches)));
     }

@@ -1,7 +1,7 @@
 //! A keyed table's pending changes, folded a layer at a time, so that a read folds only the newest few.
 
 use super::overlay::{Layer, Overlay, Shown};
-use crate::data::{Changes, Op, keys};
+use crate::data::{Changes, Op, Table, keys};
 use crate::error::Result;
 use crate::ids::Lsn;
 use crate::pending::fold;
@@ -12,6 +12,7 @@ use hashbrown::HashTable;
 use lakefront_core::entry::Step;
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 
 const MOST_LAYER_WEIGHT: u64 = 256 << 10;
 
@@ -21,6 +22,8 @@ pub struct Stack {
     pub end: Lsn,
     /// The newest changes are folded anew for each read, until they weigh this much. Then they become a layer that stays.
     layer_weight: u64,
+    /// The table, if it is emptied before the layers.
+    truncated: Option<Arc<Table>>,
     layers: Vec<Indexed>,
     /// Where each key shows: the number of its layer, and of its row there.
     places: HashTable<(u32, u32)>,
@@ -48,6 +51,7 @@ impl Stack {
             after,
             end: after,
             layer_weight,
+            truncated: None,
             layers: Vec::new(),
             places: HashTable::new(),
             hasher: RandomState::new(),
@@ -63,7 +67,7 @@ impl Stack {
             below.into_iter().for_each(|(number, (rows, _))| layers[number as usize].rows = rows);
             layers.push(top.shown);
         }
-        Ok(Overlay::new(layers))
+        Ok(Overlay::new(layers, self.truncated.as_ref()))
     }
 
     /// Changes that, in this order, do to the keys `wanted` what all of them do. Some are to other keys.
@@ -75,7 +79,8 @@ impl Stack {
             .for_each(|(layer, row)| found.entry(layer).or_default().push(row));
         let rows =
             found.into_iter().map(|(layer, rows)| self.layers[layer as usize].shown.layer.folded.take(&rows.into()));
-        rows.chain(newest.into_iter().map(Ok)).collect()
+        let truncate = self.truncated.iter().map(|table| Ok(Changes::blank(Op::Truncate, table, 1)));
+        truncate.chain(rows).chain(newest.into_iter().map(Ok)).collect()
     }
 
     fn place(&self, key: &[u8]) -> Option<(u32, u32)> {
@@ -88,9 +93,15 @@ impl Stack {
         let parts = parts.iter().filter(|part| part.lsn(part.len() - 1) > start);
         for part in parts.map(|part| part.between(start, end)).filter(|part| part.len() > 0) {
             let last = part.lsn(part.len() - 1);
+            // The layers must end behind a truncate, or a read of an earlier moment would use them.
+            let truncates = part.truncates();
+            if truncates {
+                (self.truncated, self.layers, self.places, newest) =
+                    (Some(part.table.clone()), Vec::new(), HashTable::new(), Vec::new());
+            }
             weight += part.weight();
-            newest.push(part);
-            if weight >= self.layer_weight {
+            newest.push(if truncates { part.kept() } else { part });
+            if truncates || weight >= self.layer_weight {
                 self.keep(self.prepare(&std::mem::take(&mut newest))?)?;
                 (self.end, weight) = (last, 0);
             }
@@ -182,7 +193,6 @@ mod tests {
     use crate::data::Row;
     use crate::data::samples::{changes, history, one_by_one, patch, start};
     use crate::live::Part;
-    use std::sync::Arc;
 
     fn rows(overlay: &Arc<Overlay>, part: Part) -> Vec<Row> {
         let shown = |(batch, shown): (crate::data::Batch, BooleanBuffer)| {

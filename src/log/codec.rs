@@ -1,8 +1,9 @@
 //! The core's `Codec`. An entry names the layout of each of its tables by a hash, and the layouts are stored once.
 
+use super::deciding::NEEDS_MIGRATION;
 use super::{Database, entry};
 use crate::data::{Changes, Table, row};
-use crate::error::{Result, error};
+use crate::error::{Result, bail, error};
 use crate::ids::Lsn;
 use lakefront_core::entry::Codec;
 use parking_lot::Mutex;
@@ -44,7 +45,11 @@ impl Layouts {
 
 impl Codec<Changes> for Layouts {
     fn encode(&self, steps: &[Changes]) -> Result<Vec<u8>> {
-        let bytes = entry::encode(steps, entry::Version::choose(self.format, steps))?;
+        let version = entry::Version::choose(self.format, steps);
+        if version == entry::Version::Extended && self.format < 2 {
+            bail!(Unavailable, "nothing was written: a truncate or a rejected row {NEEDS_MIGRATION}");
+        }
+        let bytes = entry::encode(steps, version)?;
         let is_new = |step: &&Changes| !self.stored.lock().contains_key(&step.table.layout);
         steps.iter().filter(is_new).try_for_each(|step| self.store(&step.table))?;
         Ok(bytes)

@@ -119,5 +119,5 @@ impl Database {
     }
 }
 
-const NEEDS_MIGRATION: &str = "needs the WAL to be migrated from an earlier release's format. Close the lake everywhere, \
+pub(super) const NEEDS_MIGRATION: &str = "needs the WAL to be migrated from an earlier release's format. Close the lake everywhere, \
                                and open it as the owner of the WAL's tables";

@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt8Type};
 use arrow::ipc::writer::{CompressionContext, DictionaryTracker, IpcDataGenerator, IpcWriteOptions};
 use arrow::ipc::{MetadataVersion, reader, root_as_message};
 use arrow::util::bit_util::{get_bit, set_bit};
-use lakefront_core::entry::MAX_ENTRY_BYTES;
+use lakefront_core::entry::{MAX_ENTRY_BYTES, Step};
 use std::collections::HashMap;
 use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_64;
@@ -25,12 +25,18 @@ const MANY_ROWS: usize = 100;
 pub enum Version {
     Arrow = 1,
     Packed = 2,
+    /// As `Packed`, with a truncate or a rejected row, which earlier releases would misread.
+    Extended = 3,
 }
 
 impl Version {
     /// The best for these steps that a log of this format may hold.
     pub fn choose(log_format: i64, steps: &[Changes]) -> Self {
-        if log_format >= 2 && steps.iter().all(|step| step.len() < MANY_ROWS) { Self::Packed } else { Self::Arrow }
+        match log_format {
+            _ if steps.iter().any(|step| step.truncates() || step.rejected() > 0) => Self::Extended,
+            2.. if steps.iter().all(|step| step.len() < MANY_ROWS) => Self::Packed,
+            _ => Self::Arrow,
+        }
     }
 }
 
@@ -59,7 +65,7 @@ pub fn encode(steps: &[Changes], version: Version) -> Result<Vec<u8>> {
         bytes.extend(step.table.layout.to_le_bytes());
         match version {
             Version::Arrow => put_arrow(&mut bytes, stored, &arrays)?,
-            Version::Packed => {
+            Version::Packed | Version::Extended => {
                 bytes.extend(stored);
                 packed::put_number(&mut bytes, step.len());
                 arrays.into_iter().for_each(|array| packed::put_array(&mut bytes, array));
@@ -93,7 +99,7 @@ pub fn decode(lsn: Lsn, bytes: &[u8], mut layout: impl FnMut(i64) -> Result<Arc<
     }
     let (version, mut rest) = match content.strip_prefix(MAGIC).and_then(<[u8]>::split_first) {
         Some((1, rest)) => (Version::Arrow, rest),
-        Some((2, rest)) => (Version::Packed, rest),
+        Some((2 | 3, rest)) => (Version::Packed, rest),
         Some((version, _)) => {
             bail!(Unavailable, "WAL entry {lsn} has format {version}, from a newer lakefront: upgrade this one")
         }
@@ -208,7 +214,7 @@ mod tests {
 
     #[test]
     fn a_newer_format_is_refused_by_name() {
-        let mut bytes = b"LF\x03".to_vec();
+        let mut bytes = b"LF\x04".to_vec();
         bytes.extend(xxh3_64(&bytes).to_le_bytes());
         assert!(decode(Lsn(1), &bytes, |_| Ok(table())).unwrap_err().message.contains("newer lakefront"));
     }

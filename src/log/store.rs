@@ -16,6 +16,13 @@ use std::time::Duration;
 const PAGE_ENTRIES: u64 = 10_000;
 
 impl Database {
+    /// The entries above `after` and up to `until` that may hold rejected rows. It fetches none of them.
+    pub fn extended_entries(&self, after: Lsn, until: Lsn) -> Result<Vec<Lsn>> {
+        let sql = "SELECT lsn FROM {p}wal WHERE lsn > $1 AND lsn <= $2 AND substr(entry, 3, 1) = $3 ORDER BY lsn";
+        let version: &[u8] = &[super::entry::Version::Extended as u8];
+        self.slow_rows(sql, row![after, until, version])?.iter().map(|row| row.get(0)).collect()
+    }
+
     /// The row of a query that reads the control row.
     fn control_row(&self, sql: &str, parameters: Row) -> Result<Row> {
         self.rows(sql, parameters)?.pop().ok_or_else(|| error!(Corrupt, "the WAL's control row is gone"))

@@ -1,10 +1,11 @@
 //! Carries rows from the layout that they were written in to a table's present one, by DuckLake's ids.
 
 use crate::coerce::{BadValue, Caster, Coerced, check_faithful, check_partition, check_type};
-use crate::data::{Changes, Column, Field, Table, Type, list_array, struct_array};
+use crate::data::{Changes, Column, Field, Op, Table, Type, list_array, struct_array};
 use crate::error::{Context, Result, bail};
 use crate::host::Connection;
 use arrow::array::Array;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// An error of the kind `Invalid` says that the rows can no longer be applied.
@@ -36,7 +37,10 @@ pub fn align(connection: &Connection, changes: Changes, table: &Arc<Table>) -> R
         named: Changes::name_columns(&changes.ops, sources.len(), names),
         ..changes.clone()
     };
-    (0..sources.len()).try_for_each(|position| check_column(&caster, &aligned, position))?;
+    for (position, field) in table.fields.iter().enumerate() {
+        check_type(&field.ty).context(|| format!("column {}", field.name))?;
+        check_values(&caster, &aligned, position, 0..aligned.len()).map_err(|bad| bad.in_column(&field.name))?;
+    }
     Ok(aligned)
 }
 
@@ -47,22 +51,21 @@ pub(super) fn check_same_key(old: &Table, new: &Table) -> Result<()> {
     Ok(())
 }
 
-/// Refuses a NULL where none may be, and a value that the lake would not keep as it is.
-pub fn check_column(caster: &Caster, changes: &Changes, position: usize) -> Result<()> {
-    let (field, column) = (&changes.table.fields[position], &changes.columns[position]);
-    check_type(&field.ty).context(|| format!("column {}", field.name))?;
+/// Refuses a NULL where none may be, and a value that the lake would not keep as it is. It counts rows from the first of `rows`.
+pub fn check_values(caster: &Caster, changes: &Changes, position: usize, rows: Range<usize>) -> Coerced<()> {
+    let (field, whole) = (&changes.table.fields[position], &changes.columns[position]);
+    let column = if rows.len() == whole.len() { whole } else { &whole.slice(rows.start, rows.len()) };
     let is_key = changes.table.key.contains(&position);
     let nulls = column.values.logical_nulls().filter(|_| is_key || !field.nullable);
-    let is_refused = |row: &usize| is_key || changes.names(*row, position);
-    let outcome = match nulls.and_then(|nulls| (!nulls.inner()).set_indices().find(is_refused)) {
+    let is_refused = |row: usize| is_key && changes.op(row) != Op::Truncate || changes.names(row, position);
+    match nulls.and_then(|nulls| (!nulls.inner()).set_indices().find(|row| is_refused(rows.start + row))) {
         Some(row) if is_key => Err(BadValue::new(row, "it is part of the key, and cannot be NULL or left out")),
         Some(row) => Err(BadValue::new(row, "it is NOT NULL, and needs a value")),
         None if changes.table.partitions.contains(&field.id) => {
             check_faithful(column).and_then(|()| check_partition(caster, &field.name, column))
         }
         None => check_faithful(column),
-    };
-    outcome.map_err(|bad| bad.in_column(&field.name))
+    }
 }
 
 fn follow(caster: &Caster, column: &Column, old: &Field, new: &Field) -> Coerced<Column> {

@@ -34,6 +34,9 @@ pub fn apply(connection: &Connection, catalog: &str, net: &Net, doubts: &Doubts)
         let cells = sql::list(positions.clone().map(|position| doubts.write(position, format!("pending.c{position}"))));
         format!("INSERT INTO {path} SELECT {cells} FROM {pending}")
     };
+    if net.truncates {
+        connection.execute(&format!("DELETE FROM {path}")).context(|| format!("table {table}"))?;
+    }
     run(&net.deletes, &delete)?;
     run(&net.patches, &|pending| update(pending, &outline.patched, &|position| outline.patched_column(position)))?;
     if !table.is_keyed() {

@@ -9,7 +9,7 @@ pub mod letters;
 mod net;
 mod resolve;
 
-pub use align::{align, check_column};
+pub use align::{align, check_values};
 pub use apply::apply;
 pub use fold::fold;
 pub use json::{json_rows, strict_json};

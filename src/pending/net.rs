@@ -7,6 +7,7 @@ use crate::ducklake::Doubts;
 use crate::error::Result;
 use arrow::array::BooleanArray;
 use arrow::buffer::BooleanBuffer;
+use lakefront_core::entry::Step;
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,6 +16,8 @@ use std::sync::Arc;
 #[derive(Clone)]
 pub struct Net {
     pub outline: Outline,
+    /// Whether the table is emptied first.
+    pub truncates: bool,
     /// Whole rows, which replace any of the same key.
     pub rows: Batch,
     /// Keys.
@@ -35,11 +38,11 @@ pub struct Outline {
 
 impl Net {
     pub fn of(changes: &Changes) -> Result<Self> {
-        let folded = &fold(changes)?;
+        let (folded, truncates) = (&fold(&changes.kept())?, changes.truncates());
         let (outline, [rows, updates, deletes]) = (Outline::of(folded), sections(folded));
         let patches = if outline.patched.is_empty() { Batch::default() } else { outline.patches(folded, updates) };
         let deletes = cells(folded, folded.table.key.iter().copied(), deletes);
-        Ok(Self { rows: cells(folded, 0..folded.columns.len(), rows), deletes, patches, outline })
+        Ok(Self { rows: cells(folded, 0..folded.columns.len(), rows), deletes, patches, outline, truncates })
     }
 
     pub fn table(&self) -> &Arc<Table> {
@@ -52,13 +55,15 @@ impl Net {
         let parts = [&self.rows, &self.deletes, &self.patches];
         let weight: u64 = parts.iter().map(|part| weigh(self.table(), part.len(), part.size())).sum();
         let longest = parts.iter().map(|part| part.len()).max().unwrap_or_default();
-        let count = ((weight + self.patches.len() as u64 * patch_bytes).div_ceil(room) as usize).min(longest);
+        let count = ((weight + self.patches.len() as u64 * patch_bytes).div_ceil(room) as usize)
+            .min(longest)
+            .max(self.truncates.into());
         (0..count).map(move |number| {
             let [rows, deletes, patches] = parts.map(|part| {
                 let [start, end] = [number, number + 1].map(|number| part.len() * number / count);
                 part.slice(start, end - start)
             });
-            Self { outline: self.outline.clone(), rows, deletes, patches }
+            Self { outline: self.outline.clone(), truncates: self.truncates && number == 0, rows, deletes, patches }
         })
     }
 }

@@ -1,6 +1,7 @@
 //! Sorts entries into rows for each table, and dead letters.
 
 use super::align::{align, check_same_key};
+use super::letters::with_lsns;
 use crate::data::{Changes, Entry};
 use crate::ducklake::Schema;
 use crate::error::{Context, Kind, Result, error};
@@ -31,15 +32,15 @@ pub fn resolve(connection: &Connection, schema: &Schema, entries: &[Entry], reso
 fn align_all(connection: &Connection, schema: &Schema, entries: &[Entry]) -> Result<Vec<Changes>> {
     let mut steps: BTreeMap<TableId, Vec<&Changes>> = BTreeMap::new();
     for step in entries.iter().flat_map(|entry| &entry.steps) {
-        let table = schema.tables.get(&step.table.id);
+        let table = schema.any_table(step.table.id);
         let table = table.ok_or_else(|| error!(Invalid, "table {} has been dropped or replaced", step.table))?;
         check_same_key(&step.table, table).context(|| format!("table {table}"))?;
         steps.entry(table.id).or_default().push(step);
     }
     let runs = steps.values().flat_map(|steps| steps.chunk_by(|one, next| one.table.layout == next.table.layout));
     runs.map(|run| {
-        let table = &schema.tables[&run[0].table.id];
-        align(connection, Changes::concat(run)?, table).context(|| format!("table {table}"))
+        let table = schema.any_table(run[0].table.id).unwrap_or(&run[0].table);
+        align(connection, with_lsns(Changes::concat(run)?)?, table).context(|| format!("table {table}"))
     })
     .collect()
 }

@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::ids::{SnapshotId, TableId};
 use crate::pending::{Resolved, resolve};
 use crate::sql;
+use lakefront_core::entry::Step;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Deleted rows that are not worth a copy, in any table.
@@ -62,7 +63,16 @@ impl Plan {
         let is_kept = |table: &Table| {
             !doubtful.contains(&table.id) && old.tables.get(&table.id).is_some_and(|had| had.layout == table.layout)
         };
-        let kept = tables.values().filter(|table| is_kept(table)).map(|table| writers(table.id)).collect();
+        let mut kept: BTreeMap<_, Vec<_>> =
+            tables.values().filter(|table| is_kept(table)).map(|table| writers(table.id)).collect();
+        // Plain SQL's changes cannot be replayed on either side of a truncate that they came before or after.
+        if kept.values().any(|writers| !writers.is_empty()) {
+            catch_up.each_page(old.watermark, pin.end, |entries| {
+                let truncates = entries.iter().flat_map(|entry| &entry.steps).filter(|step| step.truncates());
+                truncates.for_each(|step| kept.retain(|id, writers| *id != step.table.id || writers.is_empty()));
+                Ok(())
+            })?;
+        }
         Ok(Some(Self { kept, snapshot_time: Some(snapshot_time) }))
     }
 

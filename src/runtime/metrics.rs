@@ -19,6 +19,7 @@ struct Counts {
     writes: u64,
     duplicates: u64,
     rows: u64,
+    rejected: u64,
     bytes: u64,
     /// In the order of [`Kind::NAMED`].
     refusals: [u64; Kind::NAMED.len()],
@@ -38,6 +39,7 @@ impl Counters {
                 counts.writes += 1;
                 counts.duplicates += u64::from(written.duplicate);
                 counts.rows += if written.duplicate { 0 } else { written.row_count };
+                counts.rejected += if written.duplicate { 0 } else { written.rejected };
                 counts.bytes += written.bytes;
                 counts.seconds += seconds;
                 counts.within.iter_mut().zip(BOUNDS).for_each(|(count, bound)| *count += u64::from(seconds <= bound));
@@ -106,6 +108,7 @@ impl Counts {
             counter("lakefront_duplicates_total", "Writes that had been sent before.", self.duplicates),
             counter("lakefront_written_rows_total", "Rows that were stored.", self.rows),
             counter("lakefront_written_bytes_total", "Bytes that those rows were stored in.", self.bytes),
+            counter("lakefront_rejected_rows_total", "Bad rows that were stored as dead letters.", self.rejected),
             Metric {
                 samples: refusals.collect(),
                 ..counter("lakefront_refusals_total", "Writes that failed, by the kind of their error.", 0)

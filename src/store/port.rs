@@ -8,7 +8,7 @@ use crate::host::{Connection, Pool, PooledConnection};
 use crate::ids::{SnapshotId, TableId};
 use crate::pending::Net;
 use crate::system_tables;
-use lakefront_core::flush::watermark_in;
+use lakefront_core::flush::{PAST_DAMAGE, watermark_in};
 use lakefront_core::ports::{self, Newest, Snapshot, Stamp, Style, Transaction};
 use lakefront_core::watermark::Watermark;
 use std::cell::RefCell;
@@ -36,9 +36,9 @@ impl<'a> Port<'a> {
         Self { store, via, partitions: RefCell::default() }
     }
 
-    /// `net` is all that the next commit writes to its table. An update does not say in which partitions its rows are.
+    /// `net` is all that the next commit writes to its table. An update or a truncate does not say in which partitions its rows are.
     pub(super) fn note_partitions(&self, schema: &Schema, net: &Net) -> Result<()> {
-        if net.patches.len() == 0 || !schema.is_partitioned(net.table()) {
+        if net.patches.len() == 0 && !net.truncates || !schema.is_partitioned(net.table()) {
             let folders = self.with(|connection| schema.partitions_of(connection, net.table(), &net.rows))?;
             self.partitions.borrow_mut().extend(folders.map(|folders| (net.table().id, folders)));
         }
@@ -191,11 +191,10 @@ impl ports::Lake for Port<'_> {
     fn written_tables(&self, then: SnapshotId, now: &Position) -> Result<Option<Vec<TableId>>> {
         let steps = now.snapshot.id.steps_from(then);
         let activity = if steps <= MOST_FOLLOWED { self.activity(then + 1, now.snapshot.id)? } else { Vec::new() };
-        // A flush that makes a dead letter may leave out an entry that could be read earlier.
-        let letters = now.schema.system_table("dead_letters").map(|table| table.id);
-        let has_letters = activity.iter().any(|one| letters.is_some_and(|id| one.has(Change::INSERTS, id)));
+        // That entry may have been read before it was damaged.
+        let has_skipped = activity.iter().any(|one| one.our_message.contains(PAST_DAMAGE));
         let written = activity.iter().filter(|one| !one.is_flush()).flat_map(Activity::written);
-        Ok((activity.len() as i64 == steps && !has_letters).then(|| written.collect()))
+        Ok((activity.len() as i64 == steps && !has_skipped).then(|| written.collect()))
     }
 
     fn transact<T>(&self, commit: &Commit<'_>, routine: impl FnOnce(&mut dyn Transaction) -> Result<T>) -> Result<T> {

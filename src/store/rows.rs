@@ -25,6 +25,9 @@ impl Tables for Port<'_> {
     }
 
     fn apply(&self, position: &Position, net: &Net, room: u64) -> Result<()> {
+        if net.table().is_system() {
+            return self.add_dead_letters(net.rows.clone());
+        }
         self.note_partitions(&position.schema, net)?;
         self.with(|connection| {
             let (store, table) = (self.store, net.table());

@@ -19,7 +19,7 @@ use lakefront_core::admission::{IdempotencyKey, Progress};
 use std::collections::HashMap;
 use std::time::Duration;
 
-pub const SCHEMA: &str = "_lakefront";
+pub use crate::data::SYSTEM_SCHEMA as SCHEMA;
 
 const FORMAT: u64 = 1;
 /// The system tables have this format while a table is held back, and only then.
@@ -186,12 +186,14 @@ pub fn dead_letters_sql(lake: &str, snapshot: SnapshotId) -> String {
     )
 }
 
-/// How many entries are dead.
+/// How many entries are dead, and how many rows were rejected. The `step` of those is negative.
 pub fn dead_letter_count(connection: &Connection, lake: &str, snapshot: SnapshotId) -> Result<u64> {
-    connection
-        .value(&format!("SELECT count(DISTINCT lsn) FROM {} AT (VERSION => {snapshot})", table(lake, "dead_letters")))
+    let counts = "count(DISTINCT lsn) FILTER (step >= 0) + count(*) FILTER (step < 0)";
+    connection.value(&format!("SELECT {counts} FROM {} AT (VERSION => {snapshot})", table(lake, "dead_letters")))
 }
 
+/// A letter of the write path `'lake'` has no LSN, and goes only with all the others.
 pub fn purge_dead_letters(connection: &Connection, lake: &str, up_to: Lsn) -> Result<u64> {
-    connection.value(&format!("DELETE FROM {} WHERE lsn <= {up_to}", table(lake, "dead_letters")))
+    let table = table(lake, "dead_letters");
+    connection.value(&format!("DELETE FROM {table} WHERE coalesce(lsn, {}) <= {up_to}", i64::MAX))
 }

@@ -4,6 +4,7 @@ use crate::data::{Changes, Entry, Table};
 use crate::error::{Kind, Result, bail, error};
 use crate::ids::{Lsn, SnapshotId, TableId};
 use crate::time::retry_conflicts;
+use lakefront_core::entry::Step;
 use lakefront_core::ports::{Lock, Style};
 
 use crate::ducklake::{Activity, Change, Doubts, REPAIR};
@@ -28,12 +29,14 @@ pub(super) fn rebuild(
         let table = position.schema.tables.get(&table_id).filter(|_| !position.schema.system_tables.is_empty());
         let table = table.ok_or_else(|| error!(Invalid, "the WAL has nothing of this table"))?;
         check_history(store, connection, position, table, base)?;
-        let layer = replay(store, connection, position, table, base)?;
+        let replayed = replay(store, connection, position, table, base)?;
+        let layer = replayed.as_ref().map(|changes| Layer::new(&changes.kept())).transpose()?;
+        let truncated = replayed.filter(Changes::truncates).map(|changes| changes.table);
         let stage = |layer: &Layer| Part::ALL.map(|part| connection.stage(layer.part(part, &layer.outline)));
         let staged: Vec<_> = layer.iter().flat_map(stage).collect();
         let path = table.path(attachment);
         let stored = Doubts::of_all(table).source(table, attachment, base);
-        let overlay = layer.and_then(|layer| Overlay::new(vec![Shown::whole(layer)]));
+        let overlay = layer.and_then(|layer| Overlay::new(vec![Shown::whole(layer)], truncated.as_ref()));
         let rows = overlay_sql(&stored, overlay.as_ref(), |part| staged[part as usize].to_string());
         if dry_run {
             return connection.execute(&format!("SELECT count(COLUMNS(*)) FROM ({rows})"));
@@ -92,7 +95,7 @@ fn replay(
     position: &Position,
     table: &Table,
     base: SnapshotId,
-) -> Result<Option<Layer>> {
+) -> Result<Option<Changes>> {
     // Old watermarks are purged once the entries after them are.
     let then =
         system_tables::read_watermark(connection, store.attachment(), base).map_err(|cause| match cause.kind {
@@ -105,8 +108,10 @@ fn replay(
     if last < until && store.log().control()?.trimmed > last {
         bail!(Invalid, "the WAL no longer has the entries after LSN {last}");
     }
-    let dead =
-        connection.rows(&format!("SELECT lsn FROM {}", system_tables::table(store.attachment(), "dead_letters")))?;
+    let dead = connection.rows(&format!(
+        "SELECT lsn FROM {} WHERE step >= 0 AND lsn > 0",
+        system_tables::table(store.attachment(), "dead_letters")
+    ))?;
     let dead = dead.iter().map(|row| row.get(0)).collect::<Result<std::collections::HashSet<Lsn>>>()?;
     let (mut resolved, mut bytes) = (Resolved::default(), 0);
     for entries in store.log().pages(last, until) {
@@ -123,5 +128,5 @@ fn replay(
         bail!(Invalid, "WAL entry {} no longer fits the table: {cause}", entry.lsn);
     }
     let parts = resolved.tables.get(&table.id);
-    parts.map(|parts| Layer::new(&Changes::concat(parts)?)).transpose()
+    parts.map(|parts| Changes::concat(parts)).transpose()
 }

@@ -2,7 +2,7 @@
 
 use super::input::{as_text, check_argument_size, unlist};
 use super::{Bounds, Step, Verb, json};
-use crate::data::{Column, FromValue, Type};
+use crate::data::{Column, FromValue, Op, Type};
 use crate::error::{Context, Result, bail};
 use arrow::array::{Array, AsArray};
 
@@ -53,9 +53,16 @@ fn add_steps(steps: &mut Vec<Step>, table: &str, operations: Vec<(String, Column
             bail!(Invalid, "table {table}: {name} is none of {}", Verb::list(Verb::OF_STEPS));
         };
         // In a list of steps, DuckDB fills in the operations that only others have.
-        if rows.values.logical_null_count() == 0 {
-            steps.push(Step { table: table.to_owned(), verb, rows, is_padded });
+        if rows.values.logical_null_count() > 0 {
+            continue;
         }
+        if verb == Verb::All(Op::Truncate) && !matches!(rows.show(0).as_str(), "true" | "'true'") {
+            bail!(
+                Invalid,
+                "table {table}: a truncate empties the whole table, and takes no rows: write truncate: true"
+            );
+        }
+        steps.push(Step { table: table.to_owned(), verb, rows, is_padded });
     }
     if is_padded && steps.len() > earlier + 1 {
         bail!(

@@ -1,169 +1,147 @@
 //! From a call's rows to changes that its tables are sure to take.
 
-use super::action::Reader;
-use super::input::{self, Cells, Input, Names};
+use super::columns::{Reader, check_verb};
+use super::events::{self, Events};
+use super::input::{self, Input, Names};
 use super::rule::{self, Action, Planned};
-use super::{Step, Verb, Write, defaults};
-use crate::coerce::{BadValue, Caster, Coerced, with_plain_zeros};
-use crate::data::{Changes, Column, Field, NullArrays, Op, Table, Type};
+use super::sieve::Sieve;
+use super::{Step, Verb, Write, json};
+use crate::coerce::Caster;
+use crate::data::{Batch, Changes, Column, Op, Table};
 use crate::ducklake::Schema;
-use crate::error::{Context, Result, bail, error};
+use crate::error::{Context, Error, Reason, Result, error};
 use crate::host::Connect;
+use crate::pending::letters::{self, Rejected};
+use crate::pending::strict_json;
 use crate::store::Checked;
 use crate::time::now_micros;
-use arrow::array::{Array, AsArray, UInt8Array, UInt64Array};
-use arrow::buffer::BooleanBuffer;
-use std::cell::RefCell;
+use arrow::array::{AsArray, UInt32Array};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-/// Leaves out the steps that have no rows.
-pub fn check(connect: &dyn Connect, schema: &Schema, write: &Write) -> Result<Checked> {
-    plan(connect, schema, write).map(rule::checked)
-}
-
-pub(super) fn plan(connect: &dyn Connect, schema: &Schema, write: &Write) -> Result<Vec<Planned>> {
-    let caster =
-        Caster { time_zone: write.time_zone.as_deref(), ignore_unknown: write.ignore_unknown, ..Caster::new(connect) };
-    let (now, mut cells) = (now_micros(), 0);
-    let step = |(number, step): (usize, &Step)| {
-        let (table, number) = (schema.find(&step.table)?, Some(number).filter(|_| write.steps.len() > 1));
-        let checked = check_step(&caster, table, step, write, (now, cells)).context(|| rule::place(number, table))?;
-        cells += checked.as_ref().map_or(0, |(changes, _)| changes.len() * table.fields.len());
-        Ok(checked.map(|(changes, action)| Planned { changes, action, number }))
-    };
-    (1..).zip(&write.steps).map(step).filter_map(Result::transpose).collect()
-}
-
-fn check_step(
-    caster: &Caster,
-    table: &Arc<Table>,
-    step: &Step,
-    write: &Write,
-    (now, earlier_cells): (i64, usize),
-) -> Result<Option<(Changes, Action)>> {
-    check_verb(table, step.verb)?;
-    input::check_argument_size(&step.rows)?;
-    let mut known: Vec<_> = table.fields.iter().map(|field| field.name.as_str()).collect();
-    let op_position = table.position(&write.op_column).unwrap_or(known.len());
-    if step.verb == Verb::Apply && op_position == known.len() {
-        known.push(&write.op_column);
-    }
-    let rows = input::rows(&step.rows)?;
-    let names = Names { known: &known, ignore_unknown: write.ignore_unknown, bounds: write.bounds, earlier_cells };
-    let input = Input::read(&rows, names, step.is_padded)?;
-    if input.len == 0 {
-        return Ok(None);
-    }
-    let ops = match (step.verb.op(), input.cells.get(op_position)) {
-        (Some(op), _) => UInt8Array::from_value(op as u8, input.len),
-        (None, Some(Some(cells))) => read_ops(caster, table, cells).map_err(|bad| bad.in_column(&write.op_column))?,
-        (None, _) => bail!(
-            Invalid,
-            "the rows have no field {}: name the one that says what a row does with op_column",
-            write.op_column
-        ),
-    };
-    let may_be_filler =
-        step.verb == Verb::All(Op::Update) && input.is_padded || step.verb == Verb::Expect && step.is_padded;
-    let rows = Rows {
-        caster,
-        deletes: marked(ops.len(), |row| ops.value(row) == Op::Delete as u8),
-        ops: &ops,
-        refuses_nulls: may_be_filler && !write.set_nulls,
-        now,
-        nulls: RefCell::new(NullArrays::new(ops.len())),
-    };
-    let is_key = |position: usize| table.key.contains(&position);
-    let column = |(position, field): (usize, &Field)| {
-        let cells = input.cells[position].as_ref().filter(|_| step.verb != Verb::Add || is_key(position));
-        rows.column(field, cells, is_key(position)).map_err(|bad| bad.in_column(&field.name)).and_then(with_plain_zeros)
-    };
-    let is_named = |row, position: usize| input.cells[position].as_ref().is_some_and(|cells| cells.is_given(row));
-    let changes = Changes {
-        table: table.clone(),
-        lsns: UInt64Array::from_value(0, input.len),
-        named: Changes::name_columns(&ops, table.fields.len(), is_named),
-        columns: table.fields.iter().enumerate().map(column).collect::<Result<_>>()?,
-        ops,
-    };
-    let action = Reader { caster, changes: &changes, cells: &input.cells, write }.action(step.verb)?;
-    Ok(Some((changes, action)))
-}
-
-fn check_verb(table: &Table, verb: Verb) -> Result<()> {
-    match (verb, table.is_keyed()) {
-        (Verb::All(Op::Insert), true) => {
-            bail!(Invalid, "it has a key, which an insert could repeat: use lakefront_upsert")
-        }
-        (Verb::All(Op::Insert) | Verb::Apply, false) | (_, true) => Ok(()),
-        (_, false) => bail!(Invalid, "it has no key, which {} needs: declare one with lakefront_set_key", verb.name()),
-    }
-}
-
-fn read_ops(caster: &Caster, table: &Table, cells: &Cells) -> Coerced<UInt8Array> {
-    let words = caster.cast(&cells.column(&Type::Varchar, None, false)?, &Type::Varchar)?;
-    let op = |word: Option<&str>| {
-        let op = match word.unwrap_or("NULL").to_ascii_lowercase().as_str() {
-            "insert" | "c" | "r" if !table.is_keyed() => Op::Insert,
-            "insert" | "c" | "r" | "upsert" | "update" | "u" => Op::Upsert,
-            "delete" | "d" => Op::Delete,
-            other => {
-                return Err(error!(Invalid, "{other:.60} is none of insert, upsert, update, delete, c, r, u and d"));
-            }
-        };
-        check_verb(table, Verb::All(op)).map(|()| op as u8)
-    };
-    let ops = words.values.as_string::<i64>().iter().enumerate();
-    Ok(ops.map(|(row, word)| op(word).map_err(|cause| BadValue { row, cause })).collect::<Coerced<Vec<_>>>()?.into())
-}
-
-/// `None` if no row is marked.
-fn marked(len: usize, is_marked: impl FnMut(usize) -> bool) -> Option<BooleanBuffer> {
-    Some(BooleanBuffer::collect_bool(len, is_marked)).filter(|marks| marks.count_set_bits() > 0)
-}
-
-/// What the columns of one step have in common.
-struct Rows<'a> {
-    caster: &'a Caster<'a>,
-    ops: &'a UInt8Array,
-    deletes: Option<BooleanBuffer>,
-    refuses_nulls: bool,
+/// The checks of one call.
+struct Checker<'a> {
+    caster: Caster<'a>,
+    write: &'a Write,
+    /// Whether it gives up with [`Reason::Drift`] where a change to a table might help.
+    may_evolve: bool,
     now: i64,
-    nulls: RefCell<NullArrays>,
+    /// Those of the steps so far.
+    cells: usize,
+    rejected: Vec<Rejected>,
 }
 
-impl Rows<'_> {
-    fn column(&self, field: &Field, cells: Option<&Cells>, is_key: bool) -> Coerced<Column> {
-        let len = self.ops.len();
-        let skipped = self.deletes.as_ref().filter(|_| !is_key);
-        let given = match cells.filter(|_| skipped.is_none_or(|skipped| skipped.count_set_bits() < len)) {
-            Some(cells) => {
-                self.caster.cast(&cells.column(&field.ty, skipped, self.caster.ignore_unknown)?, &field.ty)?
-            }
-            None => self.nulls.borrow_mut().column(&field.ty),
+/// Leaves out the steps that have no rows. With `may_evolve`, an error has the reason `Drift` if a table should evolve.
+pub fn check(connect: &dyn Connect, schema: &Schema, write: &Write, may_evolve: bool) -> Result<Checked> {
+    plan(connect, schema, write, may_evolve).map(rule::checked)
+}
+
+pub(super) fn plan(connect: &dyn Connect, schema: &Schema, write: &Write, may_evolve: bool) -> Result<Vec<Planned>> {
+    let (time_zone, ignore_unknown) = (write.time_zone.as_deref(), write.ignore_unknown && !may_evolve);
+    let caster = Caster { time_zone, ignore_unknown, evolves: write.evolves, ..Caster::new(connect) };
+    let mut checker = Checker { caster, write, may_evolve, now: now_micros(), cells: 0, rejected: Vec::new() };
+    let mut planned = Vec::new();
+    for (number, step) in (1..).zip(&write.steps) {
+        let table = match schema.find(&step.table) {
+            Err(Error { reason: Some(Reason::NoSuchTable), .. }) if may_evolve => return Err(Sieve::drift()),
+            Ok(table) if may_evolve && !write.has_key_of(table) => return Err(Sieve::drift()),
+            table => table?,
         };
-        if self.refuses_nulls
-            && cells.is_some()
-            && !is_key
-            && let Some(row) = given.values.logical_nulls().and_then(|nulls| (!nulls.inner()).set_indices().next())
-        {
-            return Err(BadValue::new(
-                row,
-                "it is NULL, perhaps only because DuckDB gives every struct of a list the same fields. \
-                 Pass set_nulls => true if it is meant, or send JSON, where a key can be absent",
-            ));
-        }
-        let is_missing =
-            |row| Op::from_code(self.ops.value(row)).is_whole() && !cells.is_some_and(|cells| cells.is_given(row));
-        let Some((default, missing)) =
-            field.default.as_ref().and_then(|default| Some((default, marked(len, is_missing)?)))
-        else {
-            return Ok(given);
-        };
-        let defaults = defaults::evaluate(self.caster, default, &field.ty, len, self.now)?;
-        if missing.count_set_bits() == len {
-            return Ok(defaults);
-        }
-        Ok(given.replace(&missing, &defaults)?)
+        let number = Some(number).filter(|_| write.steps.len() > 1);
+        planned.extend(checker.step(table, step, number).context(|| rule::place(number, table))?);
     }
+    if !checker.rejected.is_empty() {
+        let table = schema
+            .system_table("dead_letters")
+            .ok_or_else(|| error!(Invalid, "the lake has no table of dead letters"))?;
+        planned.push(Planned {
+            changes: letters::step_of(table, &checker.rejected)?,
+            action: Action::Write,
+            number: None,
+        });
+    }
+    Ok(planned)
+}
+
+impl Checker<'_> {
+    fn step(&mut self, table: &Arc<Table>, step: &Step, number: Option<usize>) -> Result<Option<Planned>> {
+        let (write, caster) = (self.write, &self.caster.clone());
+        if step.verb == Verb::All(Op::Truncate) {
+            return Ok(Some(Planned {
+                changes: Changes::blank(Op::Truncate, table, 1),
+                action: Action::Write,
+                number,
+            }));
+        }
+        check_verb(table, step.verb)?;
+        input::check_argument_size(&step.rows)?;
+        // A call must not go ahead without one of its conditions.
+        let sieve = Sieve::new(write.may_reject && !matches!(step.verb, Verb::Expect | Verb::ExpectAbsent));
+        let sent = input::rows(&step.rows, sieve.is_lenient)?;
+        let events = (write.is_debezium && step.verb == Verb::Apply)
+            .then(|| Events::translate(caster, &sent, Some(table)))
+            .transpose()?;
+        let rows = events.as_ref().map_or(&sent, |events| &events.rows);
+
+        let mut known: Vec<_> = table.fields.iter().map(|field| field.name.as_str()).collect();
+        let op_position = table.position(&write.op_column).unwrap_or(known.len());
+        if step.verb == Verb::Apply && op_position == known.len() {
+            known.push(&write.op_column);
+        }
+        let Caster { ignore_unknown, evolves, .. } = *caster;
+        let (column_count, bounds, earlier_cells) = (table.fields.len(), write.bounds, self.cells);
+        let names =
+            Names { known: &known, column_count, ignore_unknown, evolves, sieve: &sieve, bounds, earlier_cells };
+        let input = &Input::read(rows, names, step.is_padded)?;
+        if events.is_none() && (!sieve.is_clean() || ignore_unknown && step.verb == Verb::Apply) {
+            events::refuse_envelope(rows, Some(table).filter(|_| step.verb == Verb::Apply || !evolves))?;
+        }
+        if self.may_evolve && sieve.may_be_drift.get() {
+            return Err(Sieve::drift());
+        }
+        self.cells += input.len * column_count;
+        let reader = Reader { caster, sieve: &sieve, table, input, step, write, now: self.now };
+        let read = |changes: Changes| Ok::<_, Error>(Planned { action: reader.action(&changes)?, changes, number });
+        let planned = (input.len > 0).then(|| reader.changes(op_position).and_then(read)).transpose();
+        if self.may_evolve && sieve.may_be_drift.get() {
+            return Err(Sieve::drift());
+        }
+        if !sieve.is_lenient {
+            events.as_ref().map_or(Ok(()), Events::check)?;
+            return if sieve.is_clean() { planned } else { Err(sieve.refusal(&known)) };
+        }
+        let (planned, mut bad) = (planned?, sieve.into_bad_rows());
+        let mut is_good: Vec<_> = (0..input.len).map(|row| !bad.contains_key(&row)).collect();
+        let texts = match &events {
+            Some(events) => events.spread(&mut bad, &mut is_good),
+            None => texts_of(caster, rows, &bad)?,
+        };
+        if bad.is_empty() {
+            return Ok(planned);
+        }
+        let rejected = |(text, cause)| Rejected { table: table.clone(), verb: step.verb.name(), text, cause };
+        self.rejected.extend(texts.into_iter().zip(bad.into_values()).map(rejected));
+        let good: UInt32Array = (0..).zip(is_good).filter(|(_, is_good)| *is_good).map(|(row, _)| row).collect();
+        planned.filter(|_| !good.is_empty()).map(|planned| planned.take(&good)).transpose()
+    }
+}
+
+/// The text of each of these rows: as it was sent, or as JSON if it came as a struct.
+fn texts_of(caster: &Caster, rows: &Column, wanted: &BTreeMap<usize, Error>) -> Result<Vec<String>> {
+    if wanted.is_empty() {
+        return Ok(Vec::new());
+    }
+    if let Some(texts) = rows.values.as_string_opt::<i64>() {
+        let pieces = texts.iter().flatten().flat_map(json::pieces).enumerate();
+        return Ok(pieces.filter(|(row, _)| wanted.contains_key(row)).map(|(_, text)| text.to_owned()).collect());
+    }
+    let wanted: UInt32Array = wanted.keys().map(|row| *row as u32).collect();
+    as_json(caster, Column { values: arrow::compute::take(&rows.values, &wanted, None)?, ..rows.clone() })
+}
+
+pub(super) fn as_json(caster: &Caster, rows: Column) -> Result<Vec<String>> {
+    let (connection, json) =
+        (caster.connect.connection()?, strict_json("to_json(value)::VARCHAR", [&rows.ty].into_iter()));
+    let staged = connection.stage(Batch { names: vec!["value".into()], columns: vec![rows] });
+    connection.rows(&format!("SELECT {json} FROM {staged}"))?.iter().map(|row| row.get(0)).collect()
 }

@@ -2,7 +2,7 @@
 
 use super::{Write, check};
 use crate::data::key_rows::{column_of, split};
-use crate::data::{Changes, Column, Op};
+use crate::data::{Changes, Op};
 use crate::ducklake::Schema;
 use crate::error::{Result, error};
 use crate::host::{OnDemand, Pool};
@@ -14,16 +14,12 @@ use std::sync::Arc;
 /// `request` has one step, of the verb `Get`. The rows come as upserts, in the order of their keys in it, and each once.
 pub fn get(store: &Store, pool: &Arc<Pool>, request: &Write, load: Load) -> Result<Changes> {
     let wanted = |schema: &Schema| {
-        if let Some(step) = check::plan(&OnDemand::new(pool, None), schema, request)?.pop() {
+        if let Some(step) = check::plan(&OnDemand::new(pool, None), schema, request, false)?.pop() {
             return Ok(step.changes);
         }
         let table =
             schema.find(&request.steps.first().ok_or_else(|| error!(Internal, "a read without a step"))?.table)?;
-        Ok(Changes::all(
-            Op::Delete,
-            table.clone(),
-            table.fields.iter().map(|field| Column::nulls(&field.ty, 0)).collect(),
-        ))
+        Ok(Changes::blank(Op::Delete, table, 0))
     };
     let (keys, reading) = store.on_demand(pool, |session| session.get(wanted, load))?;
     let (table, mut seen, mut rows) = (&keys.table, HashSet::new(), Vec::new());

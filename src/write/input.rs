@@ -3,11 +3,13 @@
 use super::Bounds;
 use super::json::{self, Json};
 use super::json_rows::JsonRows;
-use crate::coerce::Coerced;
+use super::sieve::Sieve;
+use crate::coerce::{Caster, Coerced};
 use crate::data::{Column, Type};
 use crate::error::{Result, bail, error};
 use arrow::array::{Array, AsArray, LargeStringArray};
 use arrow::buffer::BooleanBuffer;
+use std::ops::Range;
 
 pub struct Input<'a> {
     pub len: usize,
@@ -26,8 +28,13 @@ pub enum Cells<'a> {
 /// What `rows` may hold.
 #[derive(Clone, Copy)]
 pub struct Names<'a> {
+    /// The table's columns, and perhaps one more that says what a row does.
     pub known: &'a [&'a str],
+    pub column_count: usize,
     pub ignore_unknown: bool,
+    /// Whether an unknown field is let by while it has no value.
+    pub evolves: bool,
+    pub sieve: &'a Sieve,
     pub bounds: Bounds,
     /// Those of the write's earlier steps.
     pub earlier_cells: usize,
@@ -39,19 +46,17 @@ impl Names<'_> {
     }
 
     /// Fields mostly come in the table's order, so `guess` is tried first.
-    pub fn position(&self, name: &str, guess: usize, row: usize) -> Result<Option<usize>> {
+    pub fn position(&self, name: &str, guess: usize) -> Option<usize> {
         let is_it = |position: &usize| self.known.get(*position).is_some_and(|known| known.eq_ignore_ascii_case(name));
-        let position = std::iter::once(guess).chain(0..self.known.len()).find(is_it);
-        if position.is_none() && !self.ignore_unknown {
-            bail!(
-                Invalid,
-                "row {}: there is no column {name:.200}. The columns are {:.500}. Leave the field out, or \
-                 pass ignore_unknown => true",
-                row + 1,
-                self.known.join(", ")
-            );
-        }
-        Ok(position)
+        std::iter::once(guess).chain(0..self.known.len()).find(is_it)
+    }
+
+    /// For a row that has fields, of which `ignore_unknown` has left none.
+    pub fn reject_stranger(&self, row: usize) {
+        let columns = || self.known[..self.column_count].join(", ");
+        self.sieve.reject(row, || {
+            error!(Invalid, "row {}: none of its fields is a column. The columns are {:.500}", row + 1, columns())
+        });
     }
 }
 
@@ -70,8 +75,19 @@ pub fn as_text(value: Column) -> Result<Column> {
     ))
 }
 
+/// Spells each byte that is no UTF-8 as `\xFF`. That is not JSON, so it spoils its own line and no other.
+fn as_any_text(value: Column) -> Result<Column> {
+    let spell = |bytes: &[u8]| -> String {
+        bytes.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
+    };
+    as_text(value.clone()).or_else(|_| {
+        let texts: LargeStringArray = value.values.as_binary::<i64>().iter().map(|bytes| bytes.map(spell)).collect();
+        Ok(Column::new(Type::Varchar, texts))
+    })
+}
+
 /// The argument `rows`, ready for [`Input::read`].
-pub fn rows(value: &Column) -> Result<Column> {
+pub fn rows(value: &Column, is_lenient: bool) -> Result<Column> {
     // Even a NULL of this type may stand for a row, which must not be dropped in silence.
     if matches!(&value.ty, Type::Map(..)) || matches!(&value.ty, Type::List(item) if matches!(**item, Type::Map(..))) {
         bail!(
@@ -80,7 +96,7 @@ pub fn rows(value: &Column) -> Result<Column> {
              just the keys 'key' and 'value': send those as JSON"
         );
     }
-    as_text(unlist(value))
+    if is_lenient { as_any_text(unlist(value)) } else { as_text(unlist(value)) }
 }
 
 /// The items of a list, or the one value that is no list. NULL has none.
@@ -109,14 +125,22 @@ impl<'a> Input<'a> {
             Type::Struct(fields) if fields.iter().all(|(name, _)| !name.is_empty()) => {
                 names.check_rows(rows.len())?;
                 input.is_padded = is_padded || rows.len() > 1;
+                let mut has_ignored = false;
                 for (guess, (name, column)) in rows.fields().into_iter().enumerate() {
                     let is_filler = is_padded && column.values.logical_null_count() == column.len();
-                    let names = Names { ignore_unknown: names.ignore_unknown || is_filler, ..names };
-                    // In a padded list, the row that named the field has a value in it.
-                    let row = column.values.nulls().and_then(|nulls| nulls.valid_indices().next()).unwrap_or(0);
-                    if let Some(position) = names.position(&name, guess, row)? {
-                        input.cells[position] = Some(Cells::Typed(column));
+                    match names.position(&name, guess) {
+                        Some(position) => input.cells[position] = Some(Cells::Typed(column)),
+                        None if is_filler || names.evolves && column.first_with_value().is_none() => {}
+                        None if names.ignore_unknown => has_ignored = true,
+                        None => {
+                            // In a padded list, the rows that named the field have a value in it.
+                            let is_named = |row: &usize| !column.is_null(*row) || column.is_all_null();
+                            (0..rows.len()).filter(is_named).for_each(|row| names.sieve.reject_field(row, &name));
+                        }
                     }
+                }
+                if has_ignored && input.cells[..names.column_count].iter().all(Option::is_none) {
+                    (0..rows.len()).for_each(|row| names.reject_stranger(row));
                 }
             }
             ty => {
@@ -128,6 +152,13 @@ impl<'a> Input<'a> {
 }
 
 impl Cells<'_> {
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Typed(column) => column.len(),
+            Self::Json(cells) => cells.len(),
+        }
+    }
+
     pub fn is_given(&self, row: usize) -> bool {
         match self {
             Self::Typed(_) => true,
@@ -135,16 +166,37 @@ impl Cells<'_> {
         }
     }
 
-    /// The cells, ready to be cast to `ty`, and NULL in the rows that `skipped` marks.
-    pub fn column(&self, ty: &Type, skipped: Option<&BooleanBuffer>, ignore_unknown: bool) -> Coerced<Column> {
-        match (self, skipped) {
-            (Self::Typed(column), Some(skipped)) => Ok(column.blank(skipped)?),
-            (Self::Typed(column), _) => Ok(column.clone()),
-            (Self::Json(cells), None) => json::column(cells, ty, ignore_unknown),
-            (Self::Json(cells), Some(skipped)) => {
-                let kept: Vec<_> = cells.iter().zip(skipped).map(|(cell, skip)| cell.filter(|_| !skip)).collect();
-                json::column(&kept, ty, ignore_unknown)
+    pub fn is_number(&self, row: usize) -> bool {
+        match self {
+            Self::Typed(column) => column.ty.is_number(),
+            Self::Json(cells) => {
+                cells[row].is_some_and(|cell| cell.starts_with(|first: char| first == '-' || first.is_ascii_digit()))
             }
+        }
+    }
+
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        match self {
+            Self::Typed(column) => Self::Typed(column.slice(rows.start, rows.len())),
+            Self::Json(cells) => Self::Json(cells[rows].to_vec()),
+        }
+    }
+
+    /// NULL in the rows that `blanked` marks.
+    pub fn blank(&self, blanked: &BooleanBuffer) -> Result<Self> {
+        Ok(match self {
+            Self::Typed(column) => Self::Typed(column.blank(blanked)?),
+            Self::Json(cells) => {
+                Self::Json(cells.iter().zip(blanked).map(|(cell, is_blanked)| cell.filter(|_| !is_blanked)).collect())
+            }
+        })
+    }
+
+    /// The cells, ready to be cast to `ty`.
+    pub fn column(&self, ty: &Type, caster: &Caster) -> Coerced<Column> {
+        match self {
+            Self::Typed(column) => Ok(column.clone()),
+            Self::Json(cells) => json::column(cells, ty, caster),
         }
     }
 }

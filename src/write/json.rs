@@ -1,6 +1,6 @@
 //! JSON text as columns. A column's type says how its values are read, and numbers stay text until they are cast.
 
-use crate::coerce::{self, BadValue, Coerced};
+use crate::coerce::{self, BadValue, Caster, Coerced};
 use crate::data::{Column, Type, list_array, struct_array};
 use crate::error::{Result, bail, error};
 use arrow::array::{LargeStringArray, LargeStringBuilder};
@@ -20,7 +20,38 @@ pub struct Key<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 /// The items of an array, or the values that follow one another in `text`.
 pub fn documents(text: &str) -> Result<Vec<Json<'_>>> {
-    check_depth(text, 0)?;
+    check_depth(text, 0).and_then(|()| documents_of_any_depth(text))
+}
+
+/// The first of [`documents`], without a look at the others.
+pub fn first_document(text: &str) -> Option<Json<'_>> {
+    let rest = text.trim_start_matches(['\u{feff}', ' ', '\t', '\r', '\n', '[']);
+    let mut values = serde_json::Deserializer::from_str(rest).into_iter::<&RawValue>().map_while(|value| value.ok());
+    values.find(|value| value.get() != "null").map(RawValue::get)
+}
+
+/// As [`documents`]. Of a text that is not JSON, each line that is not either stands for itself.
+pub fn pieces(text: &str) -> Vec<&str> {
+    documents_of_any_depth(text).unwrap_or_else(|_| {
+        let text = text.trim_start_matches('\u{feff}').trim_ascii();
+        // The lines of an indented document are no rows, though some may look it.
+        if text.lines().next().is_some_and(|first| matches!(first.trim_ascii(), "[" | "{" | "[{")) {
+            return vec![text];
+        }
+        text.lines().flat_map(|line| documents_of_any_depth(line).unwrap_or_else(|_| vec![line])).collect()
+    })
+}
+
+/// Whether it holds nothing but nulls, empty arrays and empty objects.
+pub fn is_empty(value: Json) -> bool {
+    match value.as_bytes().first() {
+        Some(b'[') => items(value).is_ok_and(|items| items.into_iter().all(is_empty)),
+        Some(b'{') => members(value).is_ok_and(|members| members.into_iter().all(|(_, member)| is_empty(member))),
+        _ => value == "null",
+    }
+}
+
+fn documents_of_any_depth(text: &str) -> Result<Vec<Json<'_>>> {
     let text = text.trim_start_matches('\u{feff}');
     let mut documents = Vec::new();
     for value in serde_json::Deserializer::from_str(text).into_iter::<&RawValue>() {
@@ -77,7 +108,7 @@ pub fn check_depth(text: &str, mut depth: usize) -> Result<()> {
     Ok(())
 }
 
-fn items(array: Json<'_>) -> Result<Vec<Json<'_>>> {
+pub fn items(array: Json<'_>) -> Result<Vec<Json<'_>>> {
     let items: Vec<&RawValue> = serde_json::from_str(array).map_err(|_| expected("an array", array))?;
     Ok(items.into_iter().map(RawValue::get).collect())
 }
@@ -114,7 +145,7 @@ pub fn text(value: Json<'_>) -> Result<Cow<'_, str>> {
 
 /// The text from which a value is cast to `ty`. Not every text that would cast is meant so: `1000000` is no interval.
 fn plain_value<'a>(value: Json<'a>, ty: &Type) -> Result<Cow<'a, str>> {
-    let is_numeric = is_numeric(ty);
+    let is_numeric = ty.is_number();
     let is_meant = match value.as_bytes().first() {
         _ if matches!(ty, Type::Varchar | Type::Opaque(_)) => true,
         Some(b'"') => true,
@@ -144,21 +175,20 @@ fn plain_value<'a>(value: Json<'a>, ty: &Type) -> Result<Cow<'a, str>> {
     Ok(text)
 }
 
-fn is_numeric(ty: &Type) -> bool {
-    ty.is_integer() || matches!(ty, Type::HugeInt | Type::UHugeInt | Type::Float | Type::Double | Type::Decimal(..))
-}
-
 fn expected(what: &str, found: Json) -> crate::error::Error {
     error!(Invalid, "expected {what} in the JSON, not {found:.60}")
 }
 
 /// A column that is shaped like `ty`, with text where its plain values have yet to be cast.
-pub fn column(values: &[Option<Json>], ty: &Type, ignore_unknown: bool) -> Coerced<Column> {
+pub fn column(values: &[Option<Json>], ty: &Type, caster: &Caster) -> Coerced<Column> {
     let values = values.iter().map(|value| value.filter(|value| *value != "null"));
     let nulls = || Some(values.clone().map(|value| value.is_some()).collect::<NullBuffer>());
     let at = |row| move |cause| BadValue { row, cause };
     let present = || values.clone().enumerate().filter_map(|(row, value)| Some((row, value?)));
-    if (is_numeric(ty) || *ty == Type::Boolean)
+    let may_round =
+        || *ty == Type::Float || *ty == Type::Double && values.clone().flatten().any(coerce::is_too_long_for_double);
+    if (ty.is_number() || *ty == Type::Boolean)
+        && !(caster.evolves && may_round())
         && let Some(values) = coerce::parse(values.clone(), ty, false)
     {
         return Ok(Column { ty: ty.clone(), values });
@@ -179,7 +209,7 @@ pub fn column(values: &[Option<Json>], ty: &Type, ignore_unknown: bool) -> Coerc
                         Some(field) if cells[field][row].replace(value).is_some() => {
                             return Err(BadValue::new(row, format!("the field {key} is given twice")));
                         }
-                        None if !ignore_unknown => {
+                        None if !(caster.ignore_unknown || caster.evolves && is_empty(value)) => {
                             return Err(BadValue::new(row, format!("there is no field {key} in {ty}")));
                         }
                         _ => {}
@@ -187,7 +217,7 @@ pub fn column(values: &[Option<Json>], ty: &Type, ignore_unknown: bool) -> Coerc
                 }
             }
             let field = |((name, ty), cells): (&(String, Type), &Vec<_>)| {
-                let field = column(cells, ty, ignore_unknown).map_err(|bad| bad.in_field(name))?;
+                let field = column(cells, ty, caster).map_err(|bad| bad.in_field(name))?;
                 Ok(((name.clone(), field.ty), field.values))
             };
             let (types, arrays) = fields.iter().zip(&cells).map(field).collect::<Coerced<_>>()?;
@@ -201,7 +231,7 @@ pub fn column(values: &[Option<Json>], ty: &Type, ignore_unknown: bool) -> Coerc
                 elements.extend(items.into_iter().map(Some));
             }
             let offsets = OffsetBuffer::from_lengths(lengths);
-            let elements = column(&elements, element, ignore_unknown).map_err(|bad| bad.in_list(&offsets))?;
+            let elements = column(&elements, element, caster).map_err(|bad| bad.in_list(&offsets))?;
             Ok(Column { ty: Type::list(elements.ty), values: list_array(offsets, elements.values, nulls())? })
         }
         Type::Map(_, value) => {
@@ -214,7 +244,7 @@ pub fn column(values: &[Option<Json>], ty: &Type, ignore_unknown: bool) -> Coerc
                 }
             }
             let offsets = OffsetBuffer::from_lengths(lengths);
-            let cells = column(&cells, value, ignore_unknown).map_err(|bad| bad.in_list(&offsets))?;
+            let cells = column(&cells, value, caster).map_err(|bad| bad.in_list(&offsets))?;
             let entries =
                 struct_array(vec![std::sync::Arc::new(LargeStringArray::from_iter(keys)), cells.values], None)?;
             let ty = Type::Map(Box::new(Type::Varchar), Box::new(cells.ty));

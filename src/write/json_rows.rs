@@ -2,7 +2,7 @@
 
 use super::input::{Cells, Names};
 use super::json::{self, Json, Key};
-use crate::error::{Context, Error, Result, bail, error};
+use crate::error::{Context, Error, Result, error};
 use crate::log::check_size;
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
@@ -15,6 +15,14 @@ pub struct JsonRows<'a, 'n> {
     is_in_array: bool,
     /// Why the reading stopped, if the text itself is not at fault. serde's error cannot carry it.
     refusal: Option<Error>,
+}
+
+/// What has become of a member of a row.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Member {
+    Other,
+    Ignored,
+    Column,
 }
 
 impl<'a, 'n> JsonRows<'a, 'n> {
@@ -32,6 +40,10 @@ impl<'a, 'n> JsonRows<'a, 'n> {
             }
             let mut reader = serde_json::Deserializer::from_str(rest);
             if let Err(cause) = reader.deserialize_any(&mut *self) {
+                if self.names.sieve.is_lenient && self.refusal.is_none() {
+                    self.forget_from(earlier);
+                    return json::pieces(text).into_iter().try_for_each(|piece| self.add_or_reject(piece));
+                }
                 // These word the fault better than serde does.
                 let documents = json::documents(text)?;
                 self.refusal.take().map_or(Ok(()), Err)?;
@@ -41,6 +53,27 @@ impl<'a, 'n> JsonRows<'a, 'n> {
             }
             rest = &rest[reader.into_iter::<()>().byte_offset()..];
         }
+    }
+
+    fn add_or_reject(&mut self, piece: &'a str) -> Result<()> {
+        let (row, mut reader) = (self.len, serde_json::Deserializer::from_str(piece));
+        if reader.deserialize_map(&mut *self).and_then(|()| reader.end()).is_err() {
+            self.refusal.take().map_or(Ok(()), Err)?;
+            self.forget_from(row);
+            self.len += 1;
+            let cause =
+                json::documents(piece).and_then(|_| json::members(piece)).context(|| format!("row {}", row + 1));
+            self.names
+                .sieve
+                .reject(row, || cause.err().unwrap_or_else(|| error!(Invalid, "row {}: it is not JSON", row + 1)));
+        }
+        Ok(())
+    }
+
+    fn forget_from(&mut self, row: usize) {
+        (self.len, self.is_in_array) = (row, false);
+        self.columns.iter_mut().for_each(|cells| cells.truncate(row));
+        self.names.sieve.forget_from(row);
     }
 
     /// The number of rows, and each name's cells if any row has it.
@@ -53,18 +86,31 @@ impl<'a, 'n> JsonRows<'a, 'n> {
     }
 
     /// `guess` is the member's place in its object.
-    fn put(&mut self, guess: usize, key: &str, value: Json<'a>) -> Result<()> {
-        if value.starts_with(['[', '{']) {
-            json::check_depth(value, 1 + usize::from(self.is_in_array))?;
+    fn put(&mut self, guess: usize, key: &str, value: Json<'a>) -> Member {
+        let (names, row) = (&self.names, self.len);
+        if value.starts_with(['[', '{'])
+            && let Err(cause) = json::check_depth(value, 1 + usize::from(self.is_in_array))
+        {
+            names.sieve.reject(row, || error!(Invalid, "row {}: {cause}", row + 1));
+            return Member::Other;
         }
-        let Some(position) = self.names.position(key, guess, self.len)? else { return Ok(()) };
+        let Some(position) = names.position(key, guess) else {
+            if names.ignore_unknown {
+                return Member::Ignored;
+            }
+            if !(names.evolves && json::is_empty(value)) {
+                names.sieve.reject_field(row, key);
+            }
+            return Member::Other;
+        };
         let cells = &mut self.columns[position];
-        if cells.len() > self.len {
-            bail!(Invalid, "row {}: column {key} is given twice", self.len + 1);
+        if cells.len() > row {
+            names.sieve.reject(row, || error!(Invalid, "row {}: column {key} is given twice", row + 1));
+        } else {
+            cells.resize(row, None);
+            cells.push(Some(value));
         }
-        cells.resize(self.len, None);
-        cells.push(Some(value));
-        Ok(())
+        if position < names.column_count { Member::Column } else { Member::Other }
     }
 
     fn refuse<E: de::Error>(&mut self, cause: Error) -> E {
@@ -103,10 +149,13 @@ impl<'a> Visitor<'a> for &mut JsonRows<'a, '_> {
         // Each cell takes at least a byte of an entry, even if it is left out.
         let fits = check_size((self.len + 1).saturating_mul(self.columns.len()));
         fits.and_then(|()| self.names.check_rows(self.len + 1)).map_err(|cause| self.refuse(cause))?;
-        let mut guess = 0;
+        let (mut guess, mut best) = (0, Member::Other);
         while let Some((Key(key), value)) = members.next_entry::<Key, &RawValue>()? {
-            self.put(guess, &key, value.get()).map_err(|cause| self.refuse(cause))?;
+            best = best.max(self.put(guess, &key, value.get()));
             guess += 1;
+        }
+        if best == Member::Ignored {
+            self.names.reject_stranger(self.len);
         }
         self.len += 1;
         Ok(())

@@ -4,7 +4,11 @@ mod action;
 mod arrow_rows;
 mod batch;
 mod check;
+mod columns;
+mod debezium;
 mod defaults;
+mod events;
+mod evolve;
 mod get;
 mod input;
 mod json;
@@ -13,6 +17,7 @@ mod key;
 mod producers;
 mod request;
 mod rule;
+mod sieve;
 mod sums;
 
 pub use action::check_readable;
@@ -24,12 +29,13 @@ pub use key::{drop_key, set_key};
 pub use producers::{producers, reset_producer};
 pub use request::{Body, Bounds, Options, Target};
 
-use crate::data::{Column, Op};
-use crate::error::Result;
+use crate::data::{Column, Op, Table};
+use crate::error::{Reason, Result};
 use crate::host::{Connect, NoConnection, Pool};
 use crate::store::{Load, Store, Submission, Written};
 use lakefront_core::admission::{IdempotencyKey, Identity, Sequence};
 use lakefront_core::log::Executor;
+use lakefront_core::ports::Lock;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -54,6 +60,7 @@ impl Verb {
         Self::All(Op::Update),
         Self::All(Op::Delete),
         Self::Apply,
+        Self::All(Op::Truncate),
         Self::Add,
         Self::Get,
     ];
@@ -67,6 +74,7 @@ impl Verb {
         Self::Add,
         Self::Expect,
         Self::ExpectAbsent,
+        Self::All(Op::Truncate),
     ];
 
     pub fn name(self) -> &'static str {
@@ -123,6 +131,12 @@ pub struct Write {
     /// As it is stored.
     idempotency_key: Option<String>,
     at_least: Option<String>,
+    evolves: bool,
+    /// The columns of the key that `evolves` gives a table.
+    key: Option<Vec<String>>,
+    /// Whether bad rows become dead letters.
+    may_reject: bool,
+    is_debezium: bool,
     ignore_unknown: bool,
     /// Whether a NULL in an update's list of structs is meant.
     set_nulls: bool,
@@ -132,6 +146,13 @@ pub struct Write {
 }
 
 impl Write {
+    /// Whether the option `key`, if it is given, names the table's.
+    fn has_key_of(&self, table: &Table) -> bool {
+        let is_its =
+            |key: &Vec<String>| key.iter().map(|name| table.position(name)).eq(table.key.iter().copied().map(Some));
+        self.key.as_ref().is_none_or(is_its)
+    }
+
     fn identity(&self, store: &Store) -> Identity {
         let retention = store.tuning().idempotency_retention;
         let key = self.idempotency_key.clone().map(|name| IdempotencyKey { name, retention });
@@ -145,11 +166,30 @@ pub fn write(store: &Store, pool: &Arc<Pool>, write: &Write, patience: Duration,
         store.check_writable()?;
         store.log_database().check_takes_idempotency_keys()?;
     }
-    let check = &|connect: &dyn Connect, schema: &_| check::check(connect, schema, write);
-    store.write_path().write(store, pool, Submission { identity: &write.identity(store), patience, check, load })
+    if write.may_reject && store.lake().is_working_catalog() {
+        let _lock = store.check_writable().and_then(|()| store.locks().wait_for(Lock::Commit))?;
+        store.ensure_system_tables(&*pool.get()?)?;
+    }
+    let attempt = |may_evolve| {
+        let check = &|connect: &dyn Connect, schema: &_| check::check(connect, schema, write, may_evolve);
+        store.write_path().write(store, pool, Submission { identity: &write.identity(store), patience, check, load })
+    };
+    match attempt(write.evolves) {
+        Err(cause) if cause.reason == Some(Reason::Drift) => {
+            evolve::evolve(store, &*pool.get()?, write)?;
+            attempt(false)
+        }
+        outcome => outcome,
+    }
 }
 
 /// For a task. `None` says that nothing was written, and that [`write`] has to take over.
 pub async fn write_at_once(store: &Store, write: &Write, executor: &impl Executor) -> Option<Result<Written>> {
-    store.write_at_once(&write.identity(store), |schema| check::check(&NoConnection, schema, write), executor).await
+    store
+        .write_at_once(
+            &write.identity(store),
+            |schema| check::check(&NoConnection, schema, write, write.evolves),
+            executor,
+        )
+        .await
 }

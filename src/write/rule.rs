@@ -9,8 +9,8 @@ use crate::data::{Changes, Column, Op, Table, Type};
 use crate::error::{Context, Error, Result, bail, error};
 use crate::sql;
 use crate::store::Checked;
-use arrow::array::{UInt8Array, make_comparator};
-use arrow::util::display::array_value_to_string;
+use arrow::array::{UInt8Array, UInt32Array, make_comparator};
+use arrow::compute::take;
 use lakefront_core::entry::Step;
 use lakefront_core::rows::{KeyRows, Known, Rule};
 use std::cmp::Ordering;
@@ -48,6 +48,25 @@ struct Plan {
     reads: Vec<Changes>,
 }
 
+impl Planned {
+    /// With only these of its rows.
+    pub fn take(self, rows: &UInt32Array) -> Result<Self> {
+        let action = match self.action {
+            Action::WriteInOrder(orders) => {
+                Action::WriteInOrder(Column { values: take(&orders.values, rows, None)?, ..orders })
+            }
+            Action::Add(mut addends) => {
+                for Addend { amounts, .. } in &mut addends {
+                    *amounts = rows.values().iter().map(|row| amounts[*row as usize]).collect();
+                }
+                Action::Add(addends)
+            }
+            other => other,
+        };
+        Ok(Self { changes: self.changes.take(rows)?, action, ..self })
+    }
+}
+
 pub fn checked(steps: Vec<Planned>) -> Checked {
     let reads = steps.iter().filter(|step| !matches!(step.action, Action::Write));
     let reads: Vec<_> = reads.map(|step| step.changes.clone()).collect();
@@ -81,7 +100,10 @@ impl Planned {
         if let Action::Write = self.action {
             return rows.follow(changes).map(|()| Some(changes.clone()));
         }
-        let (mut kept, mut sums) = (Vec::new(), Vec::new());
+        if changes.truncates() {
+            rows.truncate(table.id);
+        }
+        let (mut kept, mut sums) = (Vec::from_iter(0..changes.first_kept() as u32), Vec::new());
         changes.each_key(&mut |row, key| {
             let before = rows.get(table.id, key).ok_or_else(|| error!(Internal, "a key's rows were not read"))?;
             let stored = &split(before, table.fields.len());
@@ -117,7 +139,7 @@ impl Planned {
                 let found = self.decode(position, cells[position])?;
                 if compare(&columns[position], row, &found)?.is_ne() {
                     let (name, wanted, found) =
-                        (&table.fields[position].name, show(&columns[position], row), show(&found, 0));
+                        (&table.fields[position].name, columns[position].show(row), found.show(0));
                     return Err(self.failure(row, &format!("expected {name} = {wanted}, and found {found}")));
                 }
             }
@@ -151,7 +173,7 @@ impl Planned {
             let sum = amount.plus(old);
             // This comes first, since a column without a sign overflows just where it falls below 0.
             if let Some((_, text)) = at_least.as_ref().filter(|(floor, _)| sum < *floor) {
-                let (name, found) = (&field.name, show(&self.decode(*position, &cells[*position])?, 0));
+                let (name, found) = (&field.name, self.decode(*position, &cells[*position])?.show(0));
                 return Err(self.failure(row, &format!("found {name} = {found}, and the sum would be below {text}")));
             }
             cells[*position] =
@@ -200,7 +222,7 @@ impl Planned {
 
     fn place(&self, row: usize) -> String {
         let Changes { table, columns, .. } = &self.changes;
-        let key = table.key.iter().map(|at| format!("{} = {}", table.fields[*at].name, show(&columns[*at], row)));
+        let key = table.key.iter().map(|at| format!("{} = {}", table.fields[*at].name, columns[*at].show(row)));
         format!("{}, key ({})", place(self.number, table), sql::list(key))
     }
 
@@ -215,16 +237,4 @@ fn compare(column: &Column, row: usize, stored: &Column) -> Result<Ordering> {
         return Ok((column.bits(row) as i128).cmp(&(stored.bits(0) as i128)));
     }
     Ok(make_comparator(&column.values, &stored.values, Default::default())?(row, 0))
-}
-
-/// For an error's message.
-fn show(column: &Column, row: usize) -> String {
-    let text = || array_value_to_string(&column.values, row).unwrap_or_else(|_| "a value that has no text".into());
-    match column.ty {
-        _ if column.is_null(row) => "NULL".into(),
-        Type::Uuid => uuid::Uuid::from_u128(column.bits(row) ^ 1 << 127).to_string(),
-        Type::UHugeInt => column.bits(row).to_string(),
-        Type::Varchar | Type::Json => sql::literal(&format!("{:.100}", text())),
-        _ => format!("{:.100}", text()),
-    }
 }

@@ -18,6 +18,9 @@ use std::time::Duration;
 /// How the commit message of a flush begins. Its new watermark follows.
 pub const FLUSH_MESSAGE: &str = "flush up to LSN";
 
+/// In the message of a flush that leaves out an entry which cannot be read.
+pub const PAST_DAMAGE: &str = ", past a damaged entry";
+
 /// How long a flush lets another go first. That one may be frozen, so it then goes ahead without the lock.
 const COURTESY: Duration = Duration::from_secs(3);
 
@@ -75,7 +78,7 @@ impl<L: Tables> Session<'_, L> {
             let letter = self.lake.letter_of_bytes(lsn, &self.node.log().bytes_of(lsn)?)?;
             let mut watermark = position.watermark.clone();
             watermark.advance(&BTreeSet::new(), lsn);
-            let message = &message(&watermark, ", past a damaged entry");
+            let message = &message(&watermark, PAST_DAMAGE);
             // Both rows stay in the catalog. So there is no file to copy, and the data path need not be reachable.
             let (watermark, lock, style) = (Some(&watermark), Some(&lock), Style::WithoutBackups);
             let commit = Commit { watermark, lock, style, ..Commit::new(position, message) };

@@ -86,6 +86,7 @@ fn write(store: &Store, connection: &Connection, submission: Submission) -> Resu
         let bytes = steps.iter().flat_map(|step| &step.columns).map(|column| column.size()).sum();
         check_size(bytes)?;
         let mut by_table: BTreeMap<TableId, Vec<&Changes>> = BTreeMap::new();
+        let letters = steps.pop_if(|step| step.table.is_system());
         steps.iter().for_each(|step| by_table.entry(step.table.id).or_default().push(step));
         let nets = by_table.values().map(|steps| Net::of(&Changes::concat(steps)?)).collect::<Result<Vec<_>>>()?;
         let tables: &Vec<_> = &by_table.into_keys().collect();
@@ -103,6 +104,10 @@ fn write(store: &Store, connection: &Connection, submission: Submission) -> Resu
                 system_tables::set_producer(connection, attachment, &sequence.producer, Some(sequence.last))?;
             }
             key.iter().try_for_each(|key| system_tables::set_last_idempotency_key(connection, attachment, key))?;
+            if let Some(Changes { table, columns, .. }) = letters {
+                let names = table.fields.iter().map(|field| field.name.clone()).collect();
+                system_tables::add_dead_letters(connection, attachment, Batch { names, columns })?;
+            }
             for net in &nets {
                 pending::apply(connection, attachment, net, &*store.doubts(connection, position, net.table())?)?;
             }
