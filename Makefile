@@ -82,6 +82,7 @@ soak: release tools servers
 	$(BIN)/python -m torture.soak $(ARGS)
 
 bench: release tools servers build/wrk/bin/wrk
+	@$(call install_list,requirements-bench.txt)
 	$(BIN)/python -m bench $(ARGS)
 
 lint: tools

@@ -133,6 +133,8 @@ class Model:
 
     def _apply(self, table, part):
         live, given = f"live.{table.id}", f"FROM written.{table.id} WHERE part = {part.number}"
+        if part.op == "truncate":
+            self.rows(f"DELETE FROM {live}")
         if part.op != "insert":
             given += f" QUALIFY n = max(n) OVER (PARTITION BY {', '.join(table.key)})"
         same_key = " AND ".join(f"old.{id} = new.{id}" for id in table.key)

@@ -3,7 +3,7 @@
 import random
 from pathlib import Path
 
-from generative import ddl, followers, plain, reads, upkeep, writes
+from generative import ddl, followers, plain, reads, streams, upkeep, writes
 from generative.tables import Skip
 from generative.world import Setup, World
 from harness import CATALOGS
@@ -17,6 +17,9 @@ SOMETIMES = {
     ddl.SetKey: 1.5,
     ddl.DropKey: 0.5,
     writes.Decide: 8,
+    streams.Truncate: 1.5,
+    streams.Reject: 1.5,
+    streams.Evolve: 1.5,
     ddl.AddColumn: 2,
     ddl.DropColumn: 1.5,
     ddl.Rename: 1.5,

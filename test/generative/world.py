@@ -133,8 +133,9 @@ class World:
                 raise self.refusal(reply.text, may_refuse)
             return tuple(reply.json.values())
         rows = self.db.sql(f"SELECT unnest(row) FROM unnest({body}) t(row)") if door == "arrow" else body
+        arguments = [table] if function == "truncate" else [table, rows] if table else [rows]
         try:
-            return getattr(lakefront.Lake(self.db, "lake", {}), function)(*[table] if table else [], rows, **options)
+            return getattr(lakefront.Lake(self.db, "lake", {}), function)(*arguments, **options)
         except lakefront.Error as error:
             raise self.refusal(str(error), may_refuse) from None
 

@@ -9,6 +9,7 @@ from generative.world import Step, Wrong, expect, fewer
 from harness import literal
 
 STREAM_OPS = {"upsert": ["c", "r", "u", "upsert"], "delete": ["d", "delete"], "insert": ["c", "insert"]}
+STREAM_OPS |= {"update": ["patch"], "truncate": ["t", "truncate"]}
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Rows:
     def resolve(self, world):
         """Returns the table, the operation, and the columns that the rows name."""
         table = world.table(self.table)
+        if self.op == "truncate":
+            return table, self.op, []
         need(table.key or self.op == "upsert")
         op, named = self.op if table.key else "insert", table.named(self.rows)
         is_whole = op in ("insert", "upsert")
@@ -101,7 +104,7 @@ class Write(Step):
         if function == "write":
             parts = [Rows.draw(chance, world.some_table(chance)) for _ in range(count)]
         elif function == "apply":
-            parts = [Rows.draw(chance, table, ("upsert", "upsert", "delete")) for _ in range(count)]
+            parts = [Rows.draw(chance, table) for _ in range(count)]
         else:
             parts = [Rows.draw(chance, table)]
         form = chance.choice(["typed", "typed", "text", "json"]) if len(parts) == 1 else "json"
@@ -147,6 +150,8 @@ class Write(Step):
         options = {"producer": self.producer, "sequence": 1} if self.producer else {}
         given = {"idempotency_key": self.idempotency_key, "at_least": self.at_least}
         options |= {name: value for name, value in given.items() if value is not None}
+        if function == "write":
+            steps = [(table, op, True if op == "truncate" else rows) for table, op, rows in steps]
         if op in ("update", "expect") and self.form != "json" and self.function != "scalar":
             options["set_nulls"] = True
         if function == "write" and self.form == "json":
@@ -157,10 +162,11 @@ class Write(Step):
             body = to_json([row for _, _, rows in steps for row in rows])
         if self.signs_zeros:
             body = body.replace("'0.0'", "'-0.0'").replace('"0.0"', '"-0.0"')
-        table = None if function == "write" else table
+        table, body = None if function == "write" else table, "" if function == "truncate" else body
         if self.door != "sql":
             return world.send(self.door, function, table, body, options, may_refuse=may_refuse)
         arguments = ["'lake'", *[literal(table)] * bool(table), literal(body) if self.form == "json" else body]
+        arguments = arguments[:2] if function == "truncate" else arguments
         arguments += [f"{name} => {literal(value)}" for name, value in options.items()]
         verb = "SELECT" if self.function == "scalar" else "CALL"
         [result] = world.sql(f"{verb} lakefront_{function}({', '.join(arguments)})", may_refuse=may_refuse)
@@ -170,7 +176,7 @@ class Write(Step):
         yield from self.with_fewer("parts")
         function = "write" if self.parts[0].op in rules.CONDITIONS else "call"
         plainest = type(self)(function, "text", self.parts, at_least=self.at_least)
-        if len(self.parts) == 1 and self != plainest:
+        if len(self.parts) == 1 and self != plainest and self.parts[0].op != "truncate":
             yield plainest
         for at, part in enumerate(self.parts):
             for rows in fewer(part.rows):

@@ -32,6 +32,12 @@ RECORD = """
     CALL lakefront_upsert('lake', 'stock', {sku: 'a', qty: 5, seen: 2}, idempotency_key => 'delivery');
     CALL lakefront_add('lake', 'stock', {sku: 'a', qty: -1}, idempotency_key => 'sale');
     CALL lakefront_write('lake', {stock: {expect: {sku: 'a'}}}, idempotency_key => 'look')"""
+STREAM = """
+    CALL lakefront_insert('lake', 'stream', '{"n": 1} {"n": 2}', evolve => true);
+    CALL lakefront_insert('lake', 'stream', '{"n": "flushed"}', on_error => 'dead_letter');
+    CALL lakefront_flush('lake');
+    CALL lakefront_apply('lake', 'stream', '{"op": "t"} {"op": "c", "n": 3} {"op": "c", "n": "pending"}',
+                         on_error => 'dead_letter')"""
 FOR_GOOD = "365000 days"
 
 
@@ -64,6 +70,12 @@ def write_past_the_log(lake):
     rows(child, f"{RECORD}; CALL lakefront_close('lake')")
 
 
+def write_stream(lake):
+    child = lake.spawn(flusher=False)
+    rows(child, STREAM)
+    child.kill()
+
+
 def write_repository(lake):
     child, repository = lake.child(), literal(lake.folder / "repository")
     rows(
@@ -94,6 +106,8 @@ with tempfile.TemporaryDirectory() as name, Postgres(fsync=False) as postgres:
         (lake.folder / "dump.sql").write_text(postgres.dump(lake.database))
     with Lake("sqlite", root / "direct") as lake:
         write_past_the_log(lake)
+    with Lake("sqlite", root / "stream") as lake:
+        write_stream(lake)
     with Lake("sqlite", root / "versions") as lake:
         write_repository(lake)
     with tarfile.open(Path(__file__).with_name(f"format-{sys.argv[1]}.tar.gz"), "x:gz") as archive:

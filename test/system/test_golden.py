@@ -109,6 +109,17 @@ def test_order_by_and_idempotency_keys_of_the_write_path_lake(lake, restore):
     check_order_by_and_idempotency_keys(lake.open(), [None] * 3)
 
 
+@pytest.mark.catalogs("sqlite")
+@pytest.mark.parametrize("restore", [golden.ARCHIVES[4]], indirect=True, ids=["format-5"])
+def test_a_truncate_and_rejected_rows(lake, restore):
+    move_data_path(lake.catalog_file, restore("stream", lake))
+    db = lake.open(flusher=False)
+    for catalog in ("lake_live", "lake"):
+        assert rows(db, f"FROM {catalog}.stream") == [(3,)]
+        assert rows(db, "SELECT rows->>'$[0].n' FROM lakefront_dead_letters('lake')") == [("flushed",), ("pending",)]
+        rows(db, "CALL lakefront_flush('lake')")
+
+
 @pytest.mark.catalogs("postgres")
 @pytest.mark.parametrize("restore", [golden.ARCHIVES[2]], indirect=True, ids=["format-3"])
 def test_a_role_that_owns_nothing_gets_idempotency_keys_once_the_owner_has_opened(old):
@@ -187,7 +198,7 @@ def test_the_wal_keeps_its_format_while_another_has_it_open(old):
     other = old.spawn(read_only=True)
     assert write_and_look() == ([(1,)], b"LF\1")
     writer = old.spawn()
-    for call in (ORDER_BY, ADD):
+    for call in (ORDER_BY, ADD, "CALL lakefront_truncate('lake', 'orders')"):
         with pytest.raises(duckdb.Error, match="needs the WAL to be migrated"):
             rows(writer, call)
     rows(writer, "CALL lakefront_close('lake')")
