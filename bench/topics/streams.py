@@ -90,7 +90,9 @@ def against_dlt(bench: Bench) -> None:
     for mode, verb, key in [("append", "insert", None), ("merge", "upsert", ["id"])]:
         place, batches = bench.lake(), list(itertools.islice(drifting(), count))
         server = place.server
-        catalog = f"postgresql://{server.user}:{quote(server.password, safe='')}@{LOOPBACK}:{server.port}/{place.database}"
+        catalog = (
+            f"postgresql://{server.user}:{quote(server.password, safe='')}@{LOOPBACK}:{server.port}/{place.database}"
+        )
         credentials = DuckLakeCredentials("theirs", catalog=catalog, storage=f"file://{place.data_path}")
         destination = dlt.destinations.ducklake(credentials)
         pipeline = dlt.pipeline(mode, str(bench.folder / mode), destination=destination, dataset_name="events")

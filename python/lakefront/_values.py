@@ -1,4 +1,4 @@
-"""Python's values, from the JSON in which the extension gives rows. `src/functions/python_values.rs` is the other side."""
+"""Python's values, from the JSON that the extension gives. `src/functions/python_values.rs` is the other side."""
 
 import datetime
 import decimal

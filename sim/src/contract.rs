@@ -185,8 +185,10 @@ fn gives_the_latest(store: &dyn LogStore) -> Result<()> {
     same((now.epoch, now.snapshot.map_or(0, |newest| newest.schema_version)), (1, 0))
 }
 
+type Lsns = Vec<Option<Lsn>>;
+
 /// What the store has found about the producers and keys `a` to `d`, and the LSNs that it has given.
-fn decide(store: &dyn LogStore, writes: &[Decided]) -> Result<(Option<Findings>, Option<Vec<Option<Lsn>>>)> {
+fn decide(store: &dyn LogStore, writes: &[Decided]) -> Result<(Option<Findings>, Option<Lsns>)> {
     let (names, patience, mut found) = (["a", "b", "c", "d"].map(String::from).to_vec(), Duration::from_secs(60), None);
     let inquiry = Inquiry { after: Lsn(0), max_bytes: 9000, producers: names.clone(), keys: names, patience };
     let lsns = store.append_alone(store.connection(), &inquiry, &mut |findings| {

@@ -111,7 +111,10 @@ impl File {
         let (mut bits, mut newest) = (zeros(row_count), 0);
         // DuckLake stops applying deletes at a row that is deleted twice, and a get must agree with other reads.
         let mut delete = |row: usize| match row < row_count && !bits.get_bit(row) {
-            true => Ok(bits.set_bit(row, true)),
+            true => {
+                bits.set_bit(row, true);
+                Ok(())
+            }
             false => Err(Miss::Declined),
         };
         inlined.iter().try_for_each(|(_, row)| delete(*row as usize))?;

@@ -92,7 +92,7 @@ impl Sieve {
 
     /// Rejects the rows on which `check` fails, and returns them.
     pub fn check(&self, column: &str, len: usize, check: impl Fn(Range<usize>) -> Coerced<()>) -> Result<Vec<usize>> {
-        let (mut ranges, mut rejected) = (Vec::from([0..len]), Vec::new());
+        let (mut ranges, mut rejected) = (vec![Range { start: 0, end: len }], Vec::new());
         while let Some(Range { start, end }) = ranges.pop().filter(|_| self.is_lenient || rejected.len() < NAMED_ROWS) {
             let Some(bad) = (start < end).then(|| check(start..end).err()).flatten() else { continue };
             // A check need not find the first bad row first. The rest is halved, or many would take a pass each.

@@ -99,8 +99,8 @@ def test_a_bad_condition_is_never_passed_over(lake):
     db = lake.open(flusher=False)
     rows(db, TABLE)
     for condition, message in [({"id": "x"}, "column id"), ({"id": 1}, "condition failed")]:
+        steps = json.dumps({"t": {"expect": condition, "upsert": [{"id": 2}, {"id": "y"}]}})
         with pytest.raises(duckdb.Error, match=message):
-            steps = json.dumps({"t": {"expect": condition, "upsert": [{"id": 2}, {"id": "y"}]}})
             rows(db, "CALL lakefront_write('lake', ?, on_error => 'dead_letter')", steps)
     assert letters(db) == rows(db, "FROM lake_live.t") == []
 
@@ -114,7 +114,9 @@ def test_through_http_and_python(lake):
         sums = opened.add("t", [{"id": 1, "delay": "NA"}, {"id": 3, "delay": 2}], on_error="dead_letter")
         frame = opened.db.sql("FROM (VALUES ('5', 'a'), ('x', 'b')) t(id, note)")
         typed = opened.upsert("t", frame, on_error="dead_letter")
-        drifted = opened.upsert("t", [{"id": 6, "new": 1}, {"id": 7, "delay": "NA"}], on_error="dead_letter", evolve=True)
+        drifted = opened.upsert(
+            "t", [{"id": 6, "new": 1}, {"id": 7, "delay": "NA"}], on_error="dead_letter", evolve=True
+        )
         assert [(one.row_count, one.rejected) for one in (sums, typed, drifted)] == [(1, 1)] * 3
         stored = rows(opened.db, "SELECT id, delay, new FROM lake_live.t ORDER BY id")
         assert stored == [(1, None, None), (3, 2, None), (4, None, None), (5, None, None), (6, None, 1)]

@@ -159,7 +159,9 @@ def test_values_of_each_type(lake):
 def test_the_two_zeros_are_one_key_and_so_are_all_nans(lake):
     table = Probe(quiet(lake), "pair")
     odd = "(-1, '-0.0'::FLOAT), (-2, '0.0'::FLOAT), (-3, '-nan'::FLOAT)"
-    table.after(f"INSERT INTO lake.t SELECT *, -1, 0 FROM (VALUES {odd}) UNION ALL SELECT -4, NULL, -1, 0 FROM range(20)")
+    table.after(
+        f"INSERT INTO lake.t SELECT *, -1, 0 FROM (VALUES {odd}) UNION ALL SELECT -4, NULL, -1, 0 FROM range(20)"
+    )
     keys = "[{id: -1, part: '0.0'::FLOAT}, {id: -2, part: '-0.0'::FLOAT}, {id: -3, part: 'nan'::FLOAT}]"
     assert rows(table.db, f"SELECT id FROM lakefront_get('lake', 't', {keys}) ORDER BY id") == [(-3,), (-2,), (-1,)]
 
@@ -223,7 +225,9 @@ def test_threads_see_each_key_once_while_its_row_moves(lake):
 def test_snapshots_that_a_failover_lost_are_forgotten(tmp_path):
     def flush():
         with contextlib.suppress(duckdb.Error):
-            return rows(db, "CALL lakefront_flush('lake'); SELECT count(*) FROM lake.t; SELECT count(*) FROM lake_live.t")
+            return rows(
+                db, "CALL lakefront_flush('lake'); SELECT count(*) FROM lake.t; SELECT count(*) FROM lake_live.t"
+            )
 
     with Postgres(fsync=False) as server, Lake("postgres", tmp_path, server) as lake:
         db = lake.connect(disable_database_invalidation=True)

@@ -120,7 +120,20 @@ def test_writers_that_evolve_one_table_at_once_all_succeed(lake):
     assert rows(db, "FROM lakefront_dead_letters('lake')") == []
 
 
-NAMES = ['a"b', "x'); DROP TABLE t; --", "a.b", "with space", "日本", "select", "$1", "?", "%s", "a\\b", "{x}", "l" * 200]
+NAMES = [
+    'a"b',
+    "x'); DROP TABLE t; --",
+    "a.b",
+    "with space",
+    "日本",
+    "select",
+    "$1",
+    "?",
+    "%s",
+    "a\\b",
+    "{x}",
+    "l" * 200,
+]
 
 
 def test_names_stay_text(lake):

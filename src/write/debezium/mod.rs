@@ -34,6 +34,15 @@ impl Translator {
     /// `table` is `None` if it does not exist yet. An event that is about no row gives no change.
     pub fn changes(&mut self, event: &str, table: Option<&Table>) -> Result<Vec<Change>> {
         let (schema, event) = event::read(event, table)?;
+        // An envelope's tombstone has no schema, and one that follows a marked delete has the mark in its own.
+        let is_unmarked = |schema: Json| !schema.contains("\"__deleted\"") && !schema.contains("\"after\"");
+        if matches!(event, Event::Tombstone) && schema.is_some_and(is_unmarked) {
+            bail!(
+                Invalid,
+                "it is a flattened delete, which does not say of which row. Give the transform \
+                 delete.tombstone.handling.mode=rewrite"
+            );
+        }
         let is_delete = matches!(event, Event::Delete(_) | Event::Tombstone);
         let follows_delete = std::mem::replace(&mut self.follows_delete, is_delete);
         let columns = match schema.filter(|_| !matches!(event, Event::Tombstone | Event::Other)) {
