@@ -9,7 +9,7 @@ use crate::pg::Session;
 use crate::{sql, system_tables};
 
 /// A pattern for the names of what DuckLake and lakefront make in a namespace.
-pub(super) const OWN_NAMES: &str = "^(ducklake|lakefront)_";
+pub const OWN_NAMES: &str = "^(ducklake|lakefront)_";
 
 /// A Postgres schema that holds a DuckLake.
 pub struct Namespace<'a> {

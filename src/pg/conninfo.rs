@@ -49,7 +49,7 @@ impl Settings {
         self.0.iter().map(pair).collect::<Vec<_>>().join(" ")
     }
 
-    pub(super) fn connect(&self) -> Result<Connection> {
+    pub fn connect(&self) -> Result<Connection> {
         let given = |keyword, variable| self.0.get(keyword).cloned().or_else(|| std::env::var(variable).ok());
         // Zero is for ever.
         let seconds = given("connect_timeout", "PGCONNECT_TIMEOUT").and_then(|text| text.trim().parse().ok());

@@ -5,10 +5,10 @@
 
 use super::Log;
 use super::group_commit::Receipt;
-use crate::admission::{Answer, Append, IdempotencyKey, Identity, Progress, SchemaFence};
+use crate::admission::{Answer, Append, IdempotencyKey, Identity, Progress, SchemaFence, Sequence};
 use crate::entry::{Layouts, Step, weigh};
 use crate::error::{Error, Result, bail};
-use crate::ids::{History, Lsn, SnapshotId};
+use crate::ids::{ConnectionNumber, History, Lsn, SnapshotId};
 use crate::ports::{Decided, Findings, Inquiry, Latest, StoredEntry};
 use crate::rows::{Checked, Known, Reading};
 use std::collections::BTreeMap;
@@ -92,16 +92,40 @@ impl<S: Step> Log<S> {
     pub fn exchange_keys(&self, earlier: Option<IdempotencyKey>, name: Option<&str>) -> Result<bool> {
         let inquiry =
             Inquiry { keys: name.into_iter().map(String::from).collect(), patience: PATIENCE, ..Inquiry::default() };
-        let (fence, mut is_stored) = (SchemaFence { schema_version: 0, epoch: 0 }, false);
-        let nothing = Append { fence, sequence: None, row_count: 0, weight: 0, bytes: Vec::new() };
-        let mut decide = |findings: Findings| {
+        let mut is_stored = false;
+        self.append_no_rows(self.store.connection(), &inquiry, &mut |findings| {
             is_stored = !findings.keys.is_empty();
-            earlier.iter().map(|key| (nothing.clone(), Some(key.clone()))).collect()
-        };
-        if self.store.append_alone(self.store.connection(), &inquiry, &mut decide)?.is_none() {
+            earlier.iter().map(|key| (no_rows(None), Some(key.clone()))).collect()
+        })?;
+        Ok(is_stored)
+    }
+
+    /// Moves a producer without an entry, between two appends, to what `next` makes of its sequence. Returns that sequence.
+    pub fn move_producer(
+        &self,
+        history: History,
+        name: &str,
+        next: impl Fn(Option<i64>) -> Option<i64>,
+    ) -> Result<Option<i64>> {
+        let inquiry = Inquiry { after: Lsn(u64::MAX), producers: vec![name.into()], patience: PATIENCE, ..Inquiry::default() };
+        let mut stored = None;
+        self.append_no_rows(history.connection, &inquiry, &mut |findings| {
+            stored = findings.producers.get(name).map(|progress| progress.sequence);
+            Vec::from_iter(next(stored).map(|last| (no_rows(Some(Sequence { producer: name.into(), first: last, last })), None)))
+        })?;
+        Ok(stored)
+    }
+
+    fn append_no_rows(
+        &self,
+        connection: ConnectionNumber,
+        inquiry: &Inquiry,
+        decide: &mut dyn FnMut(Findings) -> Vec<Decided>,
+    ) -> Result<()> {
+        if self.store.append_alone(connection, inquiry, decide)?.is_none() {
             bail!(Conflict, "the connection to the WAL was lost meanwhile");
         }
-        Ok(is_stored)
+        Ok(())
     }
 
     pub(super) fn decide_group(&self, history: History, writes: &[Undecided<S>]) -> Result<Vec<Result<Receipt<S>>>> {
@@ -134,6 +158,10 @@ impl<S: Step> Log<S> {
         };
         Ok(verdicts.into_iter().map(receipt).collect())
     }
+}
+
+fn no_rows(sequence: Option<Sequence>) -> Append {
+    Append { fence: SchemaFence { schema_version: 0, epoch: 0 }, sequence, row_count: 0, weight: 0, bytes: Vec::new() }
 }
 
 fn inquiry_for<S: Step>(writes: &[Undecided<S>]) -> Inquiry {

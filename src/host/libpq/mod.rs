@@ -1,6 +1,10 @@
 //! libpq's C API, made safe. DuckDB's Postgres extension connects through libpq too, so a connection string, its
 //! variables, files and certificates mean the same to both. Our copy is linked in, with its OpenSSL.
 
+mod copy;
+
+pub use copy::{Copied, Data};
+
 use super::handle::{borrowed_text, c_string};
 use crate::disk::Unshared;
 use crate::error::{Error, Result, bail, error};
@@ -201,9 +205,14 @@ impl Connection {
         let Some(left) = deadline.checked_duration_since(Instant::now()) else {
             bail!(Unavailable, "Postgres did not answer within {:?}", self.limit);
         };
+        self.receive(to_write, left)
+    }
+
+    /// Takes in what the server has sent, having waited for some of it at most so long.
+    fn receive(&mut self, to_write: bool, limit: Duration) -> Result<()> {
         // SAFETY: the connection is alive.
         unsafe {
-            let end = ffi::PQgetCurrentTimeUSec() + crate::time::micros(left);
+            let end = ffi::PQgetCurrentTimeUSec() + crate::time::micros(limit);
             ffi::PQsocketPoll(ffi::PQsocket(self.raw), 1, to_write.into(), end);
             if ffi::PQconsumeInput(self.raw) == 0 { Err(self.failure()) } else { Ok(()) }
         }
@@ -240,7 +249,7 @@ impl Reply {
         use ffi::ExecStatusType::{PGRES_COMMAND_OK, PGRES_EMPTY_QUERY, PGRES_TUPLES_OK};
         // SAFETY: the result is alive, and owns the texts.
         unsafe {
-            if matches!(ffi::PQresultStatus(self.0), PGRES_COMMAND_OK | PGRES_TUPLES_OK | PGRES_EMPTY_QUERY) {
+            if matches!(ffi::PQresultStatus(self.0), PGRES_COMMAND_OK | PGRES_TUPLES_OK | PGRES_EMPTY_QUERY) || self.begins_copy() {
                 return None;
             }
             let field = |code: u8| borrowed_text(ffi::PQresultErrorField(self.0, code.into()));
