@@ -8,7 +8,7 @@
 //! | `functions` | The SQL surface, and direct calls from Python. |
 //! | `http`, `repo` | The HTTP server; repositories of versions, working catalogs, and freezing one into the other. |
 //! | `runtime` | The open lakes of a database, their threads and metrics, and shutdown. |
-//! | `maintain`, `verify`, `replica` | Compaction, expiry and cleanup; finding and mending damage; native copies. |
+//! | `maintain`, `verify`, `replica`, `mirror` | Compaction and cleanup; mending damage; native copies; Postgres's tables. |
 //! | `lookup` | Rows by key, from the pending entries and the lake. |
 //! | `write`, `live`, `stored` | Checking rows and conditions; pending entries over the lake; rows by key in its files. |
 //! | `feed`, `dead_letters` | Change feeds; what no longer fits. |
@@ -37,6 +37,7 @@ mod live;
 mod log;
 mod lookup;
 mod maintain;
+mod mirror;
 mod pending;
 mod pg;
 mod replica;

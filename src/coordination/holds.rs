@@ -1,4 +1,4 @@
-//! The lease and the pause, in the table `holds`.
+//! The table `holds`: the lease, the pause, and notices that one process posts for the others.
 
 use crate::data::row;
 use crate::error::Result;
@@ -62,5 +62,23 @@ impl HoldTable {
     pub fn undo(&self, Prolonged { from, to }: Prolonged) -> Result<()> {
         let sql = "UPDATE {p}holds SET expires_at = $2 WHERE name = $1 AND expires_at = $3";
         self.0.run(sql, row![name(Hold::Pause), from, to])
+    }
+
+    /// Replaces a notice, which is fresh for `duration`.
+    pub fn post(&self, name: &str, text: &str, duration: Duration) -> Result<()> {
+        let sql = "
+            INSERT INTO {p}holds VALUES ($1, $2, {now} + $3)
+            ON CONFLICT (name) DO UPDATE SET owner = excluded.owner, expires_at = excluded.expires_at";
+        self.0.run(sql, row![name, text, micros(duration)])
+    }
+
+    /// A notice, and for how many microseconds it has not been fresh.
+    pub fn notice(&self, name: &str) -> Result<Option<(String, i64)>> {
+        let rows = self.0.rows("SELECT owner, {now} - expires_at FROM {p}holds WHERE name = $1", row![name])?;
+        rows.first().map(|row| Ok((row.get(0)?, row.get(1)?))).transpose()
+    }
+
+    pub fn withdraw(&self, name: &str) -> Result<()> {
+        self.0.run("DELETE FROM {p}holds WHERE name = $1", row![name])
     }
 }

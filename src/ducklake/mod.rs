@@ -39,7 +39,7 @@ pub use inlined::{IS_INLINED, Purge, flush_inlined};
 pub use internal::InternalAttachment;
 pub use inventory::StoredFile;
 pub use listing::ListedFile;
-pub use namespaces::Namespace;
+pub use namespaces::{Namespace, OWN_NAMES};
 pub use quirks::backups::LakeFiles;
 pub use quirks::doubts::Doubts;
 pub use quirks::host_settings::load_sqlite;

@@ -6,6 +6,7 @@ mod help;
 mod keys;
 mod lakes;
 mod live;
+mod mirrors;
 mod namespaces;
 mod new_views;
 mod operations;
@@ -39,6 +40,7 @@ fn public() -> Vec<Function> {
         namespaces::functions(),
         feeds::functions(),
         replicas::functions(),
+        mirrors::functions(),
         help::functions(),
     ]
     .into_iter()

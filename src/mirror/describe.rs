@@ -4,7 +4,7 @@
 
 use super::source::{Source, publications};
 use super::types::{self, lake_type};
-use crate::data::Type;
+use crate::data::{Table, Type};
 use crate::ducklake::OWN_NAMES;
 use crate::error::{Error, Result, bail, error};
 use crate::sql;
@@ -16,6 +16,8 @@ use std::collections::BTreeMap;
 pub struct Description {
     pub id: u32,
     pub is_partitioned: bool,
+    /// Whether the changes of every partition reach the source's log.
+    pub is_logged: bool,
     /// Without generated columns, which are not replicated.
     pub columns: Vec<Attribute>,
     /// How many columns it has ever had.
@@ -67,17 +69,24 @@ const DESCRIBE: &str = "
             SELECT c.oid UNION ALL
             SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid WHERE c.relkind = 'p'
         ), leaves AS (
-            SELECT l.oid, l.relfilenode, l.relreplident FROM tree JOIN pg_class l ON l.oid = tree.oid WHERE l.relkind <> 'p'
+            SELECT l.oid, l.relfilenode, l.relreplident, l.relkind = 'r' AND l.relpersistence = 'p' AS is_logged
+            FROM tree JOIN pg_class l ON l.oid = tree.oid WHERE l.relkind <> 'p'
+        ), generated AS (
+            SELECT ARRAY(SELECT attnum FROM pg_attribute WHERE attrelid = c.oid AND NOT attisdropped AND NOT {is_plain}) AS numbers
         ), identity AS (
-            SELECT (indkey::int2[])[0:{key_count} - 1] AS key FROM pg_index
-            WHERE indrelid = c.oid AND indisvalid AND indimmediate
+            SELECT (indkey::int2[])[0:{key_count} - 1] AS key FROM pg_index, generated
+            WHERE indrelid = c.oid AND indisvalid AND indimmediate AND NOT indkey::int2[] && numbers
               AND CASE WHEN c.relkind = 'r' AND c.relreplident = 'i' THEN indisreplident
                        ELSE indisprimary AND NOT EXISTS (SELECT FROM leaves WHERE relreplident NOT IN ('d', 'f')) END
         ), known AS (
-            SELECT EXISTS (SELECT FROM identity) OR c.relkind = 'r' AND c.relreplident = 'f' AS is_identified
+            SELECT (EXISTS (SELECT FROM identity) OR c.relkind = 'r' AND c.relreplident = 'f')
+                   AND (numbers = '{}' OR {takes_generated} OR NOT EXISTS (SELECT FROM leaves WHERE relreplident = 'f'))
+                   AS is_identified
+            FROM generated
         )
         SELECT json_build_object(
             'id', c.oid::int8, 'is_partitioned', c.relkind = 'p', 'column_count', c.relnatts,
+            'is_logged', NOT EXISTS (SELECT FROM leaves WHERE NOT is_logged),
             'key', coalesce((SELECT key FROM identity), '{}'), 'is_identified', is_identified,
             'unpublished_changes', (
                 SELECT coalesce(sum(pg_stat_get_tuples_updated(oid) + pg_stat_get_tuples_deleted(oid)), 0)
@@ -108,8 +117,7 @@ const DESCRIBE: &str = "
     LEFT JOIN pg_class c ON relnamespace = n.oid AND relname = wanted.name::name ORDER BY place";
 
 /// A partitioned table has no rows, and so only its partitions know.
-const MISSING: &str =
-    "(SELECT max(m.attmissingval::text) FROM leaves JOIN pg_attribute m ON m.attrelid = leaves.oid AND m.attname = a.attname)";
+const MISSING: &str = "(SELECT max(m.attmissingval::text) FROM leaves JOIN pg_attribute m ON m.attrelid = leaves.oid AND m.attname = a.attname)";
 
 impl Source<'_> {
     /// `tables` are pairs of a schema and a name. One that does not exist has `None`.
@@ -119,6 +127,8 @@ impl Source<'_> {
             .replace("{key_count}", since(11, "indnkeyatts", "indnatts"))
             .replace("{missing}", since(11, MISSING, "NULL::text"))
             .replace("{is_plain}", since(12, "attgenerated = ''", "true"))
+            // From then on an update fails if its replica identity has a column that is not published.
+            .replace("{takes_generated}", since(18, "false", "true"))
             .replace("{members}", since(13, "(SELECT c.oid) AS root", "leaves"))
             .replace("{publications}", &sql::list(publications(slot).map(|name| sql::literal(&name))));
         // Users' names go in last, and are not searched for more to replace.
@@ -126,7 +136,9 @@ impl Source<'_> {
         let (between, after) = rest.split_once("{schemas}").unwrap_or_default();
         let (schemas, names): (Vec<_>, Vec<_>) =
             tables.iter().map(|(schema, name)| (sql::literal(schema), sql::literal(name))).unzip();
-        let parse = |json: String| serde_json::from_str(&json).map_err(|cause| error!(Internal, "cannot read a table: {cause}"));
+        let parse = |json: String| {
+            serde_json::from_str(&json).map_err(|cause| error!(Internal, "cannot read a table: {cause}"))
+        };
         let texts = self.texts(&[before, &sql::list(names), between, &sql::list(schemas), after].concat())?;
         texts.into_iter().map(|json| json.map(parse).transpose()).collect()
     }
@@ -187,18 +199,33 @@ impl Source<'_> {
         Ok(!changes.is_empty())
     }
 
+    /// Takes every other table out of the publications.
+    pub fn publish_only(&mut self, slot: &str, tables: &[&Description]) -> Result<()> {
+        let kept = sql::list(tables.iter().flat_map(|table| &table.memberships).map(|(id, ..)| id.to_string()));
+        let names = sql::list(publications(slot).map(|name| sql::literal(&name)));
+        let statements = self.texts(&format!(
+            "SELECT format('ALTER PUBLICATION %I DROP TABLE ONLY %s', pubname, prrelid::regclass)
+             FROM pg_publication_rel r JOIN pg_publication p ON p.oid = prpubid
+             WHERE pubname IN ({names}) AND r.oid <> ALL('{{{kept}}}')"
+        ))?;
+        statements.iter().flatten().try_for_each(|statement| self.run(statement).map(drop))
+    }
+
     pub fn compare(&mut self, old: &Description, new: &Description, names: &Names) -> Result<Change> {
         if old == new {
             return Ok(Change::None);
         }
-        if (old.id, &old.key, old.is_identified, &old.memberships) != (new.id, &new.key, new.is_identified, &new.memberships) {
+        if (old.id, &old.key, &old.memberships) != (new.id, &new.key, &new.memberships)
+            || (old.is_identified, old.is_logged) != (new.is_identified, new.is_logged)
+        {
             return Ok(Change::NeedsCopy);
         }
         if new.unpublished_changes > old.unpublished_changes {
             return Ok(Change::Stops(lacks_key()));
         }
         let is_rewritten = old.files.iter().any(|(id, file)| new.files.get(id) != Some(file));
-        let is_altered = new.columns.iter().any(|new| old.column(new.number).is_none_or(|old| old.version != new.version));
+        let is_altered =
+            new.columns.iter().any(|new| old.column(new.number).is_none_or(|old| old.version != new.version));
         // Version 10 does not send a truncate.
         if is_rewritten && (is_altered || self.version == 10)
             || old.files.keys().any(|id| !new.files.contains_key(id))
@@ -218,7 +245,10 @@ impl Source<'_> {
 }
 
 pub fn lacks_key() -> Error {
-    error!(Invalid, "it has no key, and the source has updated or deleted rows of it. Give it a primary key there")
+    error!(
+        Invalid,
+        "the source has updated or deleted rows, and has no key to name them by. Give the table a primary key there"
+    )
 }
 
 /// Whether the stored rows stay right, and each name in the stream can still mean only one column.
@@ -227,7 +257,8 @@ fn keeps_values(old: &Description, new: &Description, names: &Names) -> bool {
     let is_kept = |column: &Attribute| match old.column(column.number) {
         _ if names.get(&column.name).is_some_and(|number| *number != column.number) => false,
         Some(was) => {
-            types::spells_alike(&lake_type(was), &lake_type(column)) && was.labels.iter().all(|label| column.labels.contains(label))
+            types::spells_alike(&lake_type(was), &lake_type(column))
+                && was.labels.iter().all(|label| column.labels.contains(label))
         }
         None => column.missing().is_none_or(|text| types::can_be_default(&text, &lake_type(column))),
     };
@@ -236,6 +267,20 @@ fn keeps_values(old: &Description, new: &Description, names: &Names) -> bool {
 }
 
 impl Description {
+    /// With what `old` knows of the rows from before a column was added. A rewrite makes the source forget that, while such
+    /// rows may still be on their way.
+    pub fn after(mut self, old: &Self) -> Self {
+        for column in self.columns.iter_mut().filter(|_| self.id == old.id) {
+            column.missing = column.missing.take().or_else(|| old.column(column.number)?.missing.clone());
+        }
+        self
+    }
+
+    /// Whether no DDL has run between the two.
+    pub fn is_still(&self, earlier: &Self) -> bool {
+        *earlier == Self { unpublished_changes: earlier.unpublished_changes, ..self.clone() }
+    }
+
     pub fn column(&self, number: i16) -> Option<&Attribute> {
         self.columns.iter().find(|column| column.number == number)
     }
@@ -244,13 +289,19 @@ impl Description {
         self.key.iter().filter_map(|number| Some(self.column(*number)?.name.clone())).collect()
     }
 
+    pub fn has_key_of(&self, table: &Table) -> bool {
+        self.key_names().iter().map(|name| table.position(name)).eq(table.key.iter().copied().map(Some))
+    }
+
     pub fn names(&self) -> impl Iterator<Item = (String, i16)> {
         self.columns.iter().map(|column| (column.name.clone(), column.number))
     }
 
     /// The type of a column in the lake. A list cannot be part of a key.
     pub fn lake_type(&self, column: &Attribute) -> Type {
-        Some(lake_type(column)).filter(|ty| !(ty.is_nested() && self.key.contains(&column.number))).unwrap_or(Type::Varchar)
+        Some(lake_type(column))
+            .filter(|ty| !(ty.is_nested() && self.key.contains(&column.number)))
+            .unwrap_or(Type::Varchar)
     }
 
     fn shape(&self) -> Vec<(i16, &str, Type)> {

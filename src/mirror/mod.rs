@@ -1,14 +1,17 @@
 //! Tables of a Postgres database, copied into the lake and then followed by logical replication.
 //!
 //! `calls` stores what is to be mirrored. Each process that has made the call runs `lead`, and one at a time gets the lead.
+//! It makes the lake's tables match (`reshape`), fills those that need it (`copy`), and then stores changes (`stream`).
 
 mod calls;
 mod copy;
 mod describe;
 mod lead;
 mod link;
+mod lookout;
 mod moves;
 mod pgoutput;
+mod reader;
 mod reshape;
 mod rows;
 mod source;
@@ -18,7 +21,6 @@ mod stream;
 mod term;
 mod types;
 
-pub use calls::{drop_mirror, register, wait};
 pub use source::parse_source;
 pub use status::list;
 
@@ -28,7 +30,7 @@ use crate::pg::Settings;
 use crate::store::Store;
 use parking_lot::Mutex;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 /// A place in the source's own log.
 type Position = u64;
@@ -37,10 +39,10 @@ type Position = u64;
 pub struct Follower {
     pub source: Settings,
     pub signal: Signal,
-    /// How many calls wait for it. It then looks at everything more often.
-    waiters: AtomicUsize,
-    /// How often it has failed, and why it last did.
-    failure: Mutex<(u64, Option<Error>)>,
+    /// The furthest position that a call has waited for. Until it is reached, progress is posted more often.
+    awaited: AtomicU64,
+    /// Why it has failed since it last worked.
+    failure: Mutex<Option<Error>>,
 }
 
 /// A mirror in an open lake.
@@ -70,14 +72,25 @@ impl From<Error> for Halt {
     }
 }
 
+impl Halt {
+    /// After an error in work on one table.
+    fn at(table: &str, cause: Error) -> Self {
+        if source::is_lasting(&cause) { Self::Stop(table.into(), cause) } else { Self::Failed(cause) }
+    }
+}
+
 impl Follower {
     pub fn new(source: Settings) -> Self {
-        Self { source, signal: Signal::default(), waiters: AtomicUsize::new(0), failure: Mutex::default() }
+        Self { source, signal: Signal::default(), awaited: AtomicU64::new(0), failure: Mutex::default() }
+    }
+
+    fn awaited(&self) -> Position {
+        self.awaited.load(Ordering::Relaxed)
     }
 
     fn check_running(&self) -> Result<()> {
         if self.signal.is_stopped() {
-            bail!(Closed, "it was dropped, or its lake was closed");
+            bail!(Closed, "it was dropped or stopped, or its lake was closed");
         }
         Ok(())
     }

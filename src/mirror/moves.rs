@@ -40,13 +40,20 @@ pub fn complete(work: &Work, doubts: &Doubts, mut changes: Changes, moves: &[usi
     let cells = cells.ok_or_else(|| error!(Invalid, "the lake's table lacks a row that the source has updated"))?;
     for position in 0..width {
         let kept = column_of(&changes.columns[position].ty, cells.iter().map(|row| row[position]))?;
-        let source = |row| moves.binary_search(&row).ok().filter(|_| !changes.names(row, position)).map_or((0, row), |at| (1, at));
+        let source = |row| {
+            moves.binary_search(&row).ok().filter(|_| !changes.names(row, position)).map_or((0, row), |at| (1, at))
+        };
         let sources: Vec<_> = (0..changes.len()).map(source).collect();
-        changes.columns[position].values = arrow::compute::interleave(&[&changes.columns[position].values, &kept.values], &sources)?;
+        changes.columns[position].values =
+            arrow::compute::interleave(&[&changes.columns[position].values, &kept.values], &sources)?;
     }
     let op = |row| if moves.binary_search(&row).is_ok() { Op::Upsert } else { changes.op(row) } as u8;
     let ops = (0..changes.len()).map(op).collect();
-    Ok(Changes { named: Changes::name_columns(&ops, width, |row, position| changes.names(row, position)), ops, ..changes })
+    Ok(Changes {
+        named: Changes::name_columns(&ops, width, |row, position| changes.names(row, position)),
+        ops,
+        ..changes
+    })
 }
 
 /// The rows of these keys, as the open transaction sees them.
@@ -54,7 +61,9 @@ fn stored(work: &Work, doubts: &Doubts, deletes: &Changes) -> Result<Changes> {
     let (table, net) = (&deletes.table, Net::of(deletes)?);
     let (path, same_key) = (table.path(work.attachment), net.outline.same_key_despite(doubts));
     let staged = work.connection.stage(net.deletes);
-    let found = work.connection.query(&format!("FROM {path} AS lake_row SEMI JOIN {staged} AS pending ON {same_key}"))?;
-    let columns = table.fields.iter().zip(found.columns).map(|(field, column)| Column { ty: field.ty.clone(), ..column });
+    let found =
+        work.connection.query(&format!("FROM {path} AS lake_row SEMI JOIN {staged} AS pending ON {same_key}"))?;
+    let columns =
+        table.fields.iter().zip(found.columns).map(|(field, column)| Column { ty: field.ty.clone(), ..column });
     Ok(Changes::all(Op::Upsert, table.clone(), columns.collect()))
 }

@@ -6,15 +6,31 @@ use crate::error::{Result, error};
 /// Times are the source's, in microseconds.
 pub enum Message<'a> {
     /// Every transaction that ends up to there has been sent.
-    Keepalive { end: Position, wants_reply: bool },
+    Keepalive {
+        end: Position,
+        wants_reply: bool,
+    },
     /// `commit` is where its commit begins, and `age` how long before it was sent that was.
-    Begin { commit: Position, age: i64 },
-    Commit { end: Position },
+    Begin {
+        commit: Position,
+        age: i64,
+    },
+    Commit {
+        end: Position,
+    },
     /// It comes before a table's first change, and again once the table may have been altered.
-    Relation { id: u32, columns: Vec<&'a [u8]> },
+    Relation {
+        id: u32,
+        columns: Vec<&'a [u8]>,
+    },
     /// An insert has no `old`, and a delete no `new`. An update has an `old` if the key has changed or is large, and
     /// under `REPLICA IDENTITY FULL`.
-    Change { id: u32, is_insert: bool, old: Option<Vec<Cell<'a>>>, new: Option<Vec<Cell<'a>>> },
+    Change {
+        id: u32,
+        is_insert: bool,
+        old: Option<Vec<Cell<'a>>>,
+        new: Option<Vec<Cell<'a>>>,
+    },
     Truncate(Vec<u32>),
     /// A type or an origin.
     Other,

@@ -61,6 +61,10 @@ impl Rows {
         op
     }
 
+    pub fn has_moves(&self) -> bool {
+        !self.moves.is_empty()
+    }
+
     pub fn mark_last_as_moved(&mut self) {
         self.moves.push(self.ops.len() - 1);
     }
@@ -77,21 +81,29 @@ impl Rows {
 }
 
 impl Texts {
+    pub fn len(&self) -> usize {
+        self.ops.len()
+    }
+
     /// In the types that the lake's table has. An error of the kind `Invalid` says that it cannot take them.
     pub fn changes(&self, connect: &dyn Connect, source: &Description, table: &Arc<Table>) -> Result<Changes> {
         if let Some(column) = source.columns.iter().find(|column| table.position(&column.name).is_none()) {
             bail!(Invalid, "the lake's table has lost the column {}", column.name);
         }
-        let place = |field: &Field| source.columns.iter().position(|column| column.name.eq_ignore_ascii_case(&field.name));
+        let place =
+            |field: &Field| source.columns.iter().position(|column| column.name.eq_ignore_ascii_case(&field.name));
         let (places, len): (Vec<_>, _) = (table.fields.iter().map(place).collect(), self.ops.len());
         let caster = Caster { time_zone: Some("UTC"), ..Caster::new(connect) };
         let column = |(field, place): (&Field, &Option<usize>)| {
             let Some(place) = *place else { return Ok(Column::nulls(&field.ty, len)) };
             // A type that the user has chosen must not round.
             let caster = &Caster { evolves: field.ty != source.lake_type(&source.columns[place]), ..caster };
-            types::decode(caster, &self.columns[place], &field.ty).map_err(|bad| unfit(field, bad)).and_then(with_plain_zeros)
+            types::decode(caster, &self.columns[place], &field.ty)
+                .map_err(|bad| unfit(field, bad))
+                .and_then(with_plain_zeros)
         };
-        let is_named = |row, position: usize| places[position].is_some_and(|place| !self.unchanged.contains(&(row, place)));
+        let is_named =
+            |row, position: usize| places[position].is_some_and(|place| !self.unchanged.contains(&(row, place)));
         let changes = Changes {
             table: table.clone(),
             lsns: UInt64Array::from_value(0, len),

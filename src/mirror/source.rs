@@ -3,7 +3,7 @@
 use super::Position;
 use crate::error::{Context, Error, Kind, Result, bail, error};
 use crate::host::libpq::{Connection, Copied, Data, Refusal, Reply};
-use crate::pg::Settings;
+use crate::pg::{Settings, advisory_key};
 use crate::sql;
 use std::time::Duration;
 
@@ -29,7 +29,6 @@ pub struct Source<'a> {
 pub struct Slot {
     pub confirmed: Position,
     pub retained_bytes: i64,
-    pub is_active: bool,
     /// Whether the source has removed some of the log that it needs.
     pub is_lost: bool,
 }
@@ -50,10 +49,15 @@ pub fn spell(position: Position) -> String {
     format!("{:X}/{:X}", position >> 32, position as u32)
 }
 
+fn holders(slot: &str) -> String {
+    let key = advisory_key(slot, "mirror");
+    format!("FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 2 AND classid::int8 = {key} AND objid = 0")
+}
+
 fn refused(Refusal { severity, sqlstate, message }: Refusal) -> Error {
     match sqlstate.as_bytes() {
         b"42501" => error!(Denied, "the source refuses: {message}"),
-        b"53400" => error!(Unavailable, "the source: {message}. Raise max_replication_slots there, and restart it"),
+        b"53400" => error!(Invalid, "the source: {message}. Raise max_replication_slots there, and restart it"),
         // In use, as a slot is for a moment after its follower has gone.
         b"55006" => error!(Conflict, "the source: {message}"),
         [b'4', b'2', ..] | [b'2', b'2', ..] | [b'0', b'A', ..] if severity == "ERROR" => {
@@ -144,7 +148,16 @@ impl<'a> Source<'a> {
 
     /// Takes the lock of the one process that may change the mirror. It lasts as long as this connection.
     pub fn try_lock(&mut self, slot: &str) -> Result<bool> {
-        self.holds(&format!("pg_try_advisory_lock({}, 0)", crate::pg::advisory_key(slot, "mirror")))
+        self.holds(&format!("pg_try_advisory_lock({}, 0)", advisory_key(slot, "mirror")))
+    }
+
+    pub fn is_locked(&mut self, slot: &str) -> Result<bool> {
+        self.holds(&format!("count(*) > 0 {}", holders(slot)))
+    }
+
+    /// Ends the connection that has the lock.
+    pub fn break_lock(&mut self, slot: &str) -> Result<()> {
+        self.run(&format!("SELECT pg_terminate_backend(pid) {}", holders(slot))).map(drop)
     }
 
     /// Fails, with what to do about it, unless a mirror can be made.
@@ -153,7 +166,10 @@ impl<'a> Source<'a> {
             bail!(Unavailable, "the source is a standby: use the primary");
         }
         if self.holds("current_setting('wal_level') <> 'logical'")? {
-            bail!(Invalid, "the source has the wrong wal_level. Run there: ALTER SYSTEM SET wal_level = logical; and restart it");
+            bail!(
+                Invalid,
+                "the source has the wrong wal_level. Run there: ALTER SYSTEM SET wal_level = logical; and restart it"
+            );
         }
         let grant = "SELECT format('GRANT CREATE ON DATABASE %I TO %I', current_database(), current_user)
                      WHERE NOT has_database_privilege(current_database(), 'CREATE')";
@@ -166,29 +182,37 @@ impl<'a> Source<'a> {
     pub fn slot(&mut self, name: &str) -> Result<Option<Slot>> {
         let query = format!(
             "SELECT json_build_array(
-                 database, database = current_database(), coalesce(confirmed_flush_lsn - '0/0', 0), active,
+                 database, database = current_database(), coalesce(confirmed_flush_lsn - '0/0', 0),
                  coalesce(pg_current_wal_lsn() - restart_lsn, 0), coalesce(to_json(slot)->>'wal_status' = 'lost', false))
              FROM pg_replication_slots slot WHERE slot_name = {}",
             sql::literal(name)
         );
         let Some(json) = self.text(&query)? else { return Ok(None) };
-        let (database, is_here, confirmed, is_active, retained_bytes, is_lost): (String, bool, _, _, _, _) =
+        let (database, is_here, confirmed, retained_bytes, is_lost): (String, bool, _, _, _) =
             serde_json::from_str(&json).map_err(|cause| error!(Internal, "cannot read the slot: {cause}"))?;
         if !is_here {
             bail!(Invalid, "it follows the source's database {database}, and this connection is to another");
         }
-        Ok(Some(Slot { confirmed, retained_bytes, is_active, is_lost }))
+        Ok(Some(Slot { confirmed, retained_bytes, is_lost }))
     }
 
     /// Returns the position from which it has every transaction. It waits for those that are open.
-    pub fn create_slot(&mut self, name: &str, is_for_snapshot: bool) -> Result<Position> {
+    pub fn create_slot(
+        &mut self,
+        name: &str,
+        is_for_snapshot: bool,
+        meanwhile: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<Position> {
         let (temporary, snapshot) = if is_for_snapshot { ("TEMPORARY", "USE") } else { ("", "NOEXPORT") };
-        let reply = self.run(&format!("CREATE_REPLICATION_SLOT {name} {temporary} LOGICAL pgoutput {snapshot}_SNAPSHOT"))?;
+        let reply = self.run_while(
+            &format!("CREATE_REPLICATION_SLOT {name} {temporary} LOGICAL pgoutput {snapshot}_SNAPSHOT"),
+            meanwhile,
+        )?;
         let start = String::from_utf8_lossy(reply.value(0, 1).unwrap_or_default()).into_owned();
         self.position(&format!("{}::pg_lsn", sql::literal(&start)))
     }
 
-    pub fn has_publications(&mut self, slot: &str) -> Result<bool> {
+    fn has_publications(&mut self, slot: &str) -> Result<bool> {
         let names = sql::list(publications(slot).map(|name| sql::literal(&name)));
         self.holds(&format!("count(*) = 2 FROM pg_publication WHERE pubname IN ({names})"))
     }
@@ -202,13 +226,17 @@ impl<'a> Source<'a> {
         .map(drop)
     }
 
-    /// Returns whether there was a slot.
-    pub fn drop_all(&mut self, slot: &str) -> Result<bool> {
-        let had_slot = self.slot(slot)?.is_some();
-        if had_slot {
+    /// The slot, if it and the publications can still be used.
+    pub fn sound_slot(&mut self, name: &str) -> Result<Option<Slot>> {
+        let has_publications = self.has_publications(name)?;
+        Ok(self.slot(name)?.filter(|slot| has_publications && !slot.is_lost))
+    }
+
+    pub fn drop_all(&mut self, slot: &str) -> Result<()> {
+        if self.slot(slot)?.is_some() {
             self.run(&format!("SELECT pg_drop_replication_slot({})", sql::literal(slot)))?;
         }
-        self.run(&format!("DROP PUBLICATION IF EXISTS {}", sql::list(publications(slot)))).map(|_| had_slot)
+        self.run(&format!("DROP PUBLICATION IF EXISTS {}", sql::list(publications(slot)))).map(drop)
     }
 }
 

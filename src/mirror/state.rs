@@ -29,9 +29,18 @@ pub struct State {
     pub base: Position,
     /// How far the commits that went past the log have come.
     pub position: Position,
-    pub is_dropping: bool,
+    pub life: Life,
     /// By their names in the source, as `schema.table`.
     pub tables: BTreeMap<String, Mirrored>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Life {
+    Active,
+    Dropping,
+    /// It was dropped because its slot was lost. A new mirror of this name may fill its tables again.
+    Lost,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -104,6 +113,20 @@ impl Mirrored {
         table.ok_or_else(|| error!(Invalid, "the lake's table has been dropped, renamed or replaced"))
     }
 
+    /// Refuses a table of that name that has rows which are not the mirror's.
+    pub fn check_target(&self, work: &Work) -> Result<()> {
+        let Some(table) = self.find(&work.position.schema).filter(|table| Some(table.id) != self.id) else {
+            return Ok(());
+        };
+        if work.connection.value(&format!("SELECT EXISTS (FROM {})", table.path(work.attachment)))? {
+            bail!(
+                Invalid,
+                "the lake's table {table} has rows already, which a copy would replace: empty, drop or rename it"
+            );
+        }
+        Ok(())
+    }
+
     pub fn description(&self) -> Result<&Description> {
         self.description.as_ref().ok_or_else(|| error!(Internal, "a mirrored table is not described"))
     }
@@ -112,8 +135,12 @@ impl Mirrored {
 impl State {
     pub fn new(name: &str) -> Self {
         let letters = name.chars().filter(|letter| letter.is_ascii_alphanumeric() || *letter == '_').take(24);
-        let slot = format!("lakefront_{}_{:.12}", String::from_iter(letters).to_lowercase(), uuid::Uuid::new_v4().simple().to_string());
-        Self { slot, term: 0, base: 0, position: 0, is_dropping: false, tables: BTreeMap::new() }
+        let slot = format!(
+            "lakefront_{}_{:.12}",
+            String::from_iter(letters).to_lowercase(),
+            uuid::Uuid::new_v4().simple().to_string()
+        );
+        Self { slot, term: 0, base: 0, position: 0, life: Life::Active, tables: BTreeMap::new() }
     }
 
     pub fn in_phase<'a>(&'a self, phase: &'a Phase) -> impl Iterator<Item = (&'a String, &'a Mirrored)> {
@@ -128,13 +155,20 @@ impl State {
 /// By name.
 pub fn read_all(store: &Store, connection: &Connection, position: &store::Position) -> Result<BTreeMap<String, State>> {
     let Some(table) = position.schema.system_table(TABLE) else { return Ok(BTreeMap::new()) };
-    let rows = connection.rows(&format!("SELECT name, format, state FROM {}", table.at_snapshot(store.attachment(), position.snapshot.id)))?;
+    let rows = connection.rows(&format!(
+        "SELECT name, format, state FROM {}",
+        table.at_snapshot(store.attachment(), position.snapshot.id)
+    ))?;
     let read = |row: &crate::data::Row| {
         let (name, format, json): (String, u64, String) = (row.get(0)?, row.get(1)?, row.get(2)?);
         if format > FORMAT {
-            bail!(Invalid, "mirror '{name}' has format {format}, from a newer lakefront (this one reads {FORMAT}): upgrade");
+            bail!(
+                Invalid,
+                "mirror '{name}' has format {format}, from a newer lakefront (this one reads {FORMAT}): upgrade"
+            );
         }
-        let state = serde_json::from_str(&json).map_err(|cause| error!(Corrupt, "mirror '{name}' is damaged: {cause}"))?;
+        let state =
+            serde_json::from_str(&json).map_err(|cause| error!(Corrupt, "mirror '{name}' is damaged: {cause}"))?;
         Ok((name, state))
     };
     rows.iter().map(read).collect()
@@ -146,11 +180,17 @@ impl Mirror<'_> {
         retry_conflicts(|| Ok(read_all(self.store, &connection, &self.store.position(&connection)?)?.remove(self.name)))
     }
 
+    /// `None` once it is being dropped.
+    pub(super) fn read_active(&self) -> Result<Option<State>> {
+        Ok(self.read()?.filter(|state| state.life == Life::Active))
+    }
+
     pub(super) fn create_state_table(&self) -> Result<()> {
         let connection = self.pool.get()?;
         let create = |attachment: &str| {
             let table = system_tables::table(attachment, TABLE);
-            connection.execute(&format!("CREATE TABLE IF NOT EXISTS {table} (name VARCHAR, format BIGINT, state VARCHAR)"))
+            connection
+                .execute(&format!("CREATE TABLE IF NOT EXISTS {table} (name VARCHAR, format BIGINT, state VARCHAR)"))
         };
         match self.store.schema(&connection)?.system_table(TABLE) {
             Some(_) => Ok(()),
@@ -159,7 +199,11 @@ impl Mirror<'_> {
     }
 
     /// Commits `work` together with what it makes of the state, and returns that.
-    pub(super) fn edit(&self, edit: Edit, mut work: impl FnMut(&Work, &mut Option<State>) -> Result<()>) -> Result<Option<State>> {
+    pub(super) fn edit(
+        &self,
+        edit: Edit,
+        mut work: impl FnMut(&Work, &mut Option<State>) -> Result<()>,
+    ) -> Result<Option<State>> {
         let (store, connection) = (self.store, &*self.pool.get()?);
         let lock = store.locks().wait_for(Lock::Commit)?;
         if edit.flushes {
@@ -172,8 +216,15 @@ impl Mirror<'_> {
             let position = &store.position(connection)?;
             let mut state = read_all(store, connection, position)?.remove(self.name);
             // The lock can be lost while its holder lives. Two commits cannot both rewrite the watermark.
-            let (watermark, style) = (Some(&position.watermark), if edit.alters { Style::Inlining } else { Style::Files });
-            let commit = Commit { tables: edit.tables, watermark, lock: Some(&lock), style, ..Commit::new(position, edit.message) };
+            let (watermark, style) =
+                (Some(&position.watermark), if edit.alters { Style::Inlining } else { Style::Files });
+            let commit = Commit {
+                tables: edit.tables,
+                watermark,
+                lock: Some(&lock),
+                style,
+                ..Commit::new(position, edit.message)
+            };
             store.commit(connection, commit, |attachment| {
                 work(&Work { store, connection, position, attachment }, &mut state)?;
                 self.store_state(connection, attachment, state.as_ref())

@@ -3,7 +3,7 @@
 //! Rows that go through the log carry it as their producer's sequence, and a commit past the log has it in the state. A new
 //! term first closes the old one in both places, so that a process which has lost the lead can write no more.
 
-use super::state::{Edit, State, Work};
+use super::state::{Edit, Life, Phase, State, Work};
 use super::{Mirror, Position};
 use crate::data::Changes;
 use crate::ducklake::Schema;
@@ -31,9 +31,19 @@ pub struct Term<'a> {
 }
 
 /// The position that a state and its producer's sequence stand for.
-pub fn position(state: &State, sequence: Option<i64>) -> Position {
+fn position(state: &State, sequence: Option<i64>) -> Position {
     let distance = sequence.filter(|sequence| sequence / TERM == state.term).map_or(0, |sequence| sequence % CLOSED);
     state.position.max(state.base + 8 * distance as Position)
+}
+
+fn is_same_term(now: &State, then: &State) -> bool {
+    (now.term, &now.slot, now.life) == (then.term, &then.slot, Life::Active)
+}
+
+/// Makes sure that the log takes no more from this term or an earlier one. Returns the producer's sequence.
+pub fn close(mirror: Mirror, history: History, state: &State) -> Result<Option<i64>> {
+    let first = state.term * TERM;
+    mirror.store.log().move_producer(history, &state.slot, |stored| Some(stored.unwrap_or(first).max(first) | CLOSED))
 }
 
 fn overtaken<T>() -> Result<T> {
@@ -43,11 +53,11 @@ fn overtaken<T>() -> Result<T> {
 impl<'a> Term<'a> {
     /// `start` is given the position that is stored, may change the state, and returns the position to go on from.
     pub fn begin(mirror: Mirror<'a>, seen: &State, start: impl Fn(&mut State, Position) -> Position) -> Result<Self> {
-        let (log, first) = (mirror.store.log(), seen.term * TERM);
+        let log = mirror.store.log();
         let history = mirror.store.position(&*mirror.pool.get()?)?.history;
-        let stored = log.move_producer(history, &seen.slot, |stored| Some(stored.unwrap_or(first).max(first) | CLOSED))?;
+        let stored = close(mirror, history, seen)?;
         let state = mirror.edit(Edit { message: "take the lead of a mirror", ..Edit::default() }, |_, state| {
-            let Some(state) = state.as_mut().filter(|now| (now.term, &now.slot) == (seen.term, &seen.slot)) else {
+            let Some(state) = state.as_mut().filter(|now| is_same_term(now, seen)) else {
                 return overtaken();
             };
             state.base = start(state, position(state, stored));
@@ -97,11 +107,18 @@ impl<'a> Term<'a> {
         Ok(())
     }
 
+    pub fn set_phase(&mut self, name: &str, phase: Phase) -> Result<()> {
+        self.edit(Edit { message: "mark a mirror's table", ..Edit::default() }, |_, state| {
+            state.change(name, |table| table.phase = phase.clone());
+            Ok(())
+        })
+    }
+
     /// Commits past the log. `work` raises the state's `position` if it brings rows from there.
     pub fn edit(&mut self, edit: Edit, mut work: impl FnMut(&Work, &mut State) -> Result<()>) -> Result<()> {
         let mut is_outdated = self.is_outdated;
         let state = self.mirror.edit(edit, |open, state| {
-            let Some(state) = state.as_mut().filter(|now| (now.term, &now.slot) == (self.state.term, &self.state.slot)) else {
+            let Some(state) = state.as_mut().filter(|now| is_same_term(now, &self.state)) else {
                 return overtaken();
             };
             is_outdated |= *state != self.state;

@@ -40,7 +40,9 @@ pub fn lake_type(column: &Attribute) -> Type {
 /// Whether DuckLake can alter the one to the other.
 pub fn widens(old: &Type, new: &Type) -> bool {
     match (old, new) {
-        (Type::SmallInt, Type::Integer | Type::BigInt) | (Type::Integer, Type::BigInt) | (Type::Float, Type::Double) => true,
+        (Type::SmallInt, Type::Integer | Type::BigInt)
+        | (Type::Integer, Type::BigInt)
+        | (Type::Float, Type::Double) => true,
         (Type::Decimal(width, scale), Type::Decimal(wider, finer)) => scale <= finer && width - scale <= wider - finer,
         _ => old == new,
     }
@@ -48,7 +50,8 @@ pub fn widens(old: &Type, new: &Type) -> bool {
 
 /// Whether each value of the one has the same text in the other.
 pub fn spells_alike(old: &Type, new: &Type) -> bool {
-    old == new || matches!((old, new), (Type::Decimal(width, old), Type::Decimal(wider, new)) if old == new && width <= wider)
+    old == new
+        || matches!((old, new), (Type::Decimal(width, old), Type::Decimal(wider, new)) if old == new && width <= wider)
 }
 
 /// Whether DuckLake, given this text as a new column's default, reads in the old rows what Postgres does.
@@ -81,7 +84,9 @@ pub fn decode(caster: &Caster, texts: &LargeStringArray, ty: &Type) -> Coerced<C
 }
 
 fn each<T>(texts: &LargeStringArray, read: fn(&str) -> Option<T>, fault: &str) -> Coerced<Vec<Option<T>>> {
-    let one = |(row, text): (usize, Option<&str>)| text.map(|text| read(text).ok_or_else(|| BadValue::new(row, fault))).transpose();
+    let one = |(row, text): (usize, Option<&str>)| {
+        text.map(|text| read(text).ok_or_else(|| BadValue::new(row, fault))).transpose()
+    };
     texts.iter().enumerate().map(one).collect()
 }
 

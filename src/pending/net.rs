@@ -107,7 +107,7 @@ impl Outline {
     }
 
     /// As [`Outline::same_key`], where `lake_row` is the table itself and not [`Doubts::source`].
-    pub(super) fn same_key_despite(&self, doubts: &Doubts) -> String {
+    pub fn same_key_despite(&self, doubts: &Doubts) -> String {
         let equal = |position: &usize| {
             let (stored, name) = (doubts.read(*position, self.lake_column(*position)), format!("c{position}"));
             // A join hands its keys to the scan as a filter, but not those that are inside a list.

@@ -1,6 +1,7 @@
 //! What runs in the host: the lakes that a database has open, their threads, and the end of it all.
 
 mod metrics;
+mod mirrors;
 mod open_lake;
 mod replicas;
 mod sandbox;

@@ -1,6 +1,7 @@
 //! One open lake: its store, its live views and its worker.
 
 use super::metrics::Counters;
+use super::mirrors::Mirrors;
 use super::replicas::Replicas;
 use super::sandbox::Sandbox;
 use super::upkeep::Upkeep;
@@ -32,6 +33,7 @@ pub struct OpenLake {
     pub(super) pool: Arc<Pool>,
     pub(super) worker: Worker,
     pub(super) replicas: Replicas,
+    pub(super) mirrors: Mirrors,
     pub(super) upkeep: Upkeep,
     pub(super) sandbox: Sandbox,
     _in_use: InUse,
@@ -54,6 +56,7 @@ impl OpenLake {
             upkeep: Upkeep::default(),
             worker: Worker::new(),
             replicas: Replicas::default(),
+            mirrors: Mirrors::default(),
         }
     }
 
@@ -145,6 +148,7 @@ impl OpenLake {
     }
 
     pub(super) fn last_flush(&self, connection: &Connection) -> Result<()> {
+        self.end_mirrors();
         if !self.store.is_read_only() && self.store.node().paused_for()?.is_none() {
             self.flush_by_any_keys(connection, Scope::All)?;
         }

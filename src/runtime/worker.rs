@@ -123,7 +123,12 @@ impl OpenLake {
             }
             _ => return,
         };
-        let message = format!("lake '{}': the duty '{duty}' {news}", self.store.lake().name).replace('\0', "\\0");
+        self.log(level, &format!("the duty '{duty}' {news}"));
+    }
+
+    /// Writes to DuckDB's log.
+    pub(super) fn log(&self, level: &str, news: &str) {
+        let message = format!("lake '{}': {news}", self.store.lake().name).replace('\0', "\\0");
         let message = sql::literal(&message);
         let write =
             format!("SELECT write_log({message}, level := '{level}', log_type := 'lakefront', scope := 'database')");
@@ -210,12 +215,14 @@ impl OpenLake {
         self.worker.watcher.stop();
         self.worker.flusher.stop();
         self.stop_replicas();
+        self.stop_mirrors();
     }
 
     /// A thread that outlasts the wait is stuck in I/O. It can commit nothing, and ends when that returns.
     pub(super) fn end_worker(&self) {
         self.stop();
         self.store.abandon();
+        self.end_mirrors();
         let threads = std::mem::take(&mut *self.worker.threads.lock());
 
         // An interrupt only ends the wait sooner.

@@ -107,11 +107,14 @@ impl<S: Step> Log<S> {
         name: &str,
         next: impl Fn(Option<i64>) -> Option<i64>,
     ) -> Result<Option<i64>> {
-        let inquiry = Inquiry { after: Lsn(u64::MAX), producers: vec![name.into()], patience: PATIENCE, ..Inquiry::default() };
+        let inquiry =
+            Inquiry { after: Lsn(u64::MAX), producers: vec![name.into()], patience: PATIENCE, ..Inquiry::default() };
         let mut stored = None;
         self.append_no_rows(history.connection, &inquiry, &mut |findings| {
             stored = findings.producers.get(name).map(|progress| progress.sequence);
-            Vec::from_iter(next(stored).map(|last| (no_rows(Some(Sequence { producer: name.into(), first: last, last })), None)))
+            Vec::from_iter(
+                next(stored).map(|last| (no_rows(Some(Sequence { producer: name.into(), first: last, last })), None)),
+            )
         })?;
         Ok(stored)
     }

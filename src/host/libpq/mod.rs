@@ -249,7 +249,9 @@ impl Reply {
         use ffi::ExecStatusType::{PGRES_COMMAND_OK, PGRES_EMPTY_QUERY, PGRES_TUPLES_OK};
         // SAFETY: the result is alive, and owns the texts.
         unsafe {
-            if matches!(ffi::PQresultStatus(self.0), PGRES_COMMAND_OK | PGRES_TUPLES_OK | PGRES_EMPTY_QUERY) || self.begins_copy() {
+            if matches!(ffi::PQresultStatus(self.0), PGRES_COMMAND_OK | PGRES_TUPLES_OK | PGRES_EMPTY_QUERY)
+                || self.begins_copy()
+            {
                 return None;
             }
             let field = |code: u8| borrowed_text(ffi::PQresultErrorField(self.0, code.into()));
