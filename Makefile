@@ -24,7 +24,7 @@ RELEASE := build/release/extension/lakefront/lakefront.duckdb_extension
 DEBUG := build/debug/extension/lakefront/lakefront.duckdb_extension
 CONDA := micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 
-.PHONY: release debug wheel demo followers shell test lint format simulate explore torture soak bench clean runtime tools servers clients
+.PHONY: release debug wheel demo followers mirror shell test lint format simulate explore torture soak bench clean runtime tools servers sources clients
 .PHONY: test_catalogs test_git_install configure configure_ci set_duckdb_version set_duckdb_tag test_release test_debug
 # Both builds pass through the same file in target/.
 .NOTPARALLEL:
@@ -53,15 +53,18 @@ demo: release runtime
 followers: release runtime servers
 	$(BIN)/python -m examples.followers
 
+mirror: release runtime servers
+	$(BIN)/python -m examples.mirror
+
 shell: release runtime
 	@$(BIN)/python -m scripts.shell $(ARGS)
 
-test: release debug wheel tools servers clients
+test: release debug wheel tools servers sources clients
 	$(BIN)/python -m harness.with_postgres cargo test --release --locked --workspace $(UNOPTIMISED)
 	$(BIN)/python -m pytest -n 4 --dist worksteal --catalogs one $(ARGS)
 
 # The tests that are for several kinds of catalog, on the kinds that `make test` has not picked.
-test_catalogs: release debug wheel tools servers clients
+test_catalogs: release debug wheel tools servers sources clients
 	$(BIN)/python -m pytest -n 4 --dist worksteal --catalogs others $(ARGS)
 
 # pip builds everything anew, from what is committed.
@@ -125,6 +128,12 @@ build/pgbouncer/bin/pgbouncer:
 
 build/postgres/bin/initdb:
 	$(CONDA) "$(CURDIR)/build/postgres" postgresql
+
+# The oldest Postgres that can be mirrored, and the newest.
+sources: build/postgres-10/bin/initdb build/postgres-18/bin/initdb
+
+build/postgres-%/bin/initdb:
+	$(CONDA) "$(CURDIR)/build/postgres-$*" postgresql=$*
 
 # Other hosts for the one binary: two later shells, an engine that is too old, and Node. Then clients of the HTTP server.
 clients: $(addprefix build/engines/,duckdb-cli/1.5.6 duckdb-cli/2.0.1 duckdb/1.4.4) build/node/node_modules \

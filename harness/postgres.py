@@ -18,6 +18,7 @@ from psycopg.conninfo import make_conninfo
 from harness.engine import BUILD
 from harness.network import LOOPBACK, free_port
 from harness.sql import Row
+from harness.wait import wait_until
 
 
 def quick_verifier(password: str) -> str:
@@ -30,18 +31,22 @@ def quick_verifier(password: str) -> str:
 
 
 class Postgres:
-    """Runs inside a `with` block. Without `fsync` it survives its own crash but not the machine's."""
+    """Runs inside a `with` block. Without `fsync` it survives its own crash but not the machine's.
+
+    `version` is one that `make servers` installs. `settings` are for `postgresql.conf`.
+    """
 
     user = "lake_owner"
     password = "pg-s3cret-pw"
 
-    def __init__(self, *, fsync: bool = True) -> None:
+    def __init__(self, *, fsync: bool = True, version: int | None = None, **settings: object) -> None:
         self.port = free_port()
         self.folder = Path(tempfile.mkdtemp(prefix="lakefront-postgres-"))
         self.root_certificate = self.folder / "ca.crt"
         self.log = self.folder / "log"
         self._data = self.folder / "data"
-        self._fsync = fsync
+        self._settings = {"fsync": fsync, **settings}
+        self._version = version
         # Postgres refuses to run as root.
         self._owner = "nobody" if os.geteuid() == 0 else None
 
@@ -108,6 +113,11 @@ class Postgres:
 
     def drop_database(self, name: str) -> None:
         self.start()
+        # A slot that is in use keeps its database, even against FORCE.
+        users = (
+            f"SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots WHERE database = '{name}' AND active"
+        )
+        wait_until(lambda: not self.sql(users), "the database's slots to be free")
         self.sql(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
 
     def program(self, name: str) -> Path:
@@ -129,9 +139,9 @@ class Postgres:
             raise RuntimeError(f"{command[0]} failed:\n{done.stdout}{done.stderr}{log}")
 
     def _find_programs(self) -> Path:
-        if initdb := shutil.which("initdb"):
+        if not self._version and (initdb := shutil.which("initdb")):
             return Path(initdb).resolve().parent
-        prefix = BUILD / "postgres"
+        prefix = BUILD / (f"postgres-{self._version}" if self._version else "postgres")
         if not prefix.exists():
             raise FileNotFoundError("Postgres is neither on PATH nor in build/: run `make servers`")
         if self._owner:
@@ -159,13 +169,12 @@ class Postgres:
             "port": self.port,
             "unix_socket_directories": self.folder,
             "max_connections": 400,
-            "fsync": self._fsync,
             "ssl": True,
             "ssl_cert_file": self.folder / "server.crt",
             "ssl_key_file": self.folder / "server.key",
             "ssl_ca_file": self.root_certificate,
         }
-        self._configure(settings)
+        self._configure(settings | self._settings)
 
     def _configure(self, settings: dict[str, object]) -> None:
         with (self._data / "postgresql.conf").open("a") as file:

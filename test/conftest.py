@@ -13,6 +13,7 @@ from harness.engine import extension_directory, spare_busy_cores
 from harness.postgres import Postgres
 from harness.repo import Repo
 from harness.s3 import S3
+from harness.source import Source
 
 
 def pytest_addoption(parser):
@@ -68,7 +69,7 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture(scope="session")
 def postgres():
-    with Postgres(fsync=False) as server:
+    with Postgres(fsync=False, wal_level="logical") as server:
         yield server
 
 
@@ -97,6 +98,14 @@ def lake(catalog_type, tmp_path, request):
         ):
             place.settings["threads"] = 1
         yield place
+
+
+@pytest.fixture
+def source(postgres):
+    """A database to mirror. A test names it before `lake`, so that the lake is closed first."""
+    database = Source(postgres)
+    yield database
+    postgres.drop_database(database.name)
 
 
 @pytest.fixture

@@ -3,13 +3,14 @@
 import argparse
 import importlib.metadata
 import os
+import re
 import sys
 from typing import Any
 
 import duckdb
 
 from lakefront import _service, _shell
-from lakefront._errors import Error
+from lakefront._errors import Error, Invalid
 from lakefront._lake import connect
 
 _DEFAULT_CATALOG = "sqlite:lake.sqlite"
@@ -73,6 +74,10 @@ def _parser() -> argparse.ArgumentParser:
     serve.add_argument("--tls-key", metavar="FILE", help="its private key, in PEM")
     serve.add_argument("--insecure", action="store_true", help="listen beyond loopback without TLS, behind a proxy")
     serve.add_argument("--init", metavar="SQL", help="run at each start, such as CREATE TABLE IF NOT EXISTS lake.t ...")
+    about = "follow a Postgres database, such as shop='host=db dbname=shop'"
+    serve.add_argument("--mirror", type=_pair, metavar="NAME=SOURCE", help=about)
+    about = "the tables to mirror, such as public.orders,public.items (all)"
+    serve.add_argument("--tables", action="extend", nargs="+", metavar="TABLES", help=about)
     shell = command("shell", "open a DuckDB shell, with the lake as `lake` and `lake_live`", run=_open_shell)
     shell.add_argument("-c", "--command", metavar="SQL", help="run this and exit")
     command("status", "show the backlog and the tables, changing nothing", run=_status)
@@ -121,7 +126,11 @@ def _open_options(arguments: argparse.Namespace) -> dict[str, Any]:
 def _serve(arguments: argparse.Namespace) -> int:
     door = {name: getattr(arguments, name) for name in ("listen", "tls_cert", "tls_key", "insecure")}
     door["token"] = os.environ.get("LAKEFRONT_TOKEN")
-    return _service.run(_open_options(arguments), dict(arguments.set), arguments.init, door)
+    if arguments.tables and not arguments.mirror:
+        raise Invalid("--tables needs --mirror NAME=SOURCE")
+    tables = [table for given in arguments.tables or () for table in re.findall(r'(?:"[^"]*"|[^,\s])+', given)]
+    mirror = arguments.mirror and _service.Mirror(arguments.mirror[0], arguments.mirror[1], tables or None)
+    return _service.run(_open_options(arguments), dict(arguments.set), arguments.init, door, mirror)
 
 
 def _open_shell(arguments: argparse.Namespace) -> int:

@@ -3,7 +3,9 @@
 import decimal
 import functools
 import os
+import threading
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any, Literal, NamedTuple, Self, TypedDict, Unpack
 
 import duckdb
@@ -194,6 +196,29 @@ class Lake:
     def flush(self) -> Flushed:
         """Returns once all earlier writes are in the lake. That also happens by itself, every few seconds."""
         return Flushed(*self._call("flush", {"lake": self.name}))
+
+    def mirror(self, name: str, source: str, *, tables: Sequence[str] | None = None, follow: bool = True) -> None:
+        """Copies tables of a Postgres database, and returns once the lake has all that was committed there before.
+
+        With `follow`, later changes keep arriving until the lake is closed. `lakefront_mirrors` shows how it stands.
+        """
+        self._check_open()
+        arguments = {"lake": self.name, "name": name, "source": source, "tables": tables, "follow": follow}
+        request, outcome = self._request("mirror", arguments), Future[object]()
+
+        def call() -> None:
+            try:
+                outcome.set_result(_direct.call(request))
+            except Exception as error:
+                outcome.set_exception(error)
+
+        # A copy may take hours, and only a wait in Python hears Ctrl-C.
+        threading.Thread(target=call, daemon=True).start()
+        outcome.result()
+
+    def drop_mirror(self, name: str, source: str) -> None:
+        """Ends a mirror, and drops its slot and publications in the source. The lake keeps the tables."""
+        self._call("drop_mirror", {"lake": self.name, "name": name, "source": source})
 
     def serve(
         self,

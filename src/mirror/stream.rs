@@ -86,7 +86,7 @@ impl Stream<'_, '_> {
 
     fn append(&mut self) -> Led<()> {
         let (taken, tables, culprit) = (self.reader.take()?, &self.reader.lookout.tables, RefCell::new(None));
-        let outcome = self.term.write(self.reader.end, &|connect, schema| {
+        let outcome = self.term.write(self.reader.end, |connect, schema| {
             let step = |(name, texts): (&String, _)| {
                 changes(connect, schema, &tables[name], texts)
                     .inspect_err(|_| *culprit.borrow_mut() = Some(name.clone()))

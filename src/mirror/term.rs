@@ -76,7 +76,7 @@ impl<'a> Term<'a> {
     }
 
     /// Appends the steps that `make` gives for a schema. They are all that the source has committed up to `end`.
-    pub fn write(&mut self, end: Position, make: &dyn Fn(&dyn Connect, &Schema) -> Result<Vec<Changes>>) -> Result<()> {
+    pub fn write(&mut self, end: Position, make: impl Fn(&dyn Connect, &Schema) -> Result<Vec<Changes>>) -> Result<()> {
         let (Mirror { store, pool, .. }, last) = (self.mirror, self.sequence_of(end)?);
         let sequence = Sequence { producer: self.state.slot.clone(), first: self.sequence + 1, last };
         let submission = Submission {

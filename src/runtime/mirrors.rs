@@ -90,7 +90,7 @@ impl OpenLake {
         let mut mirrors = self.mirrors.lock();
         let running = mirrors.get(name).is_some_and(is_to_end).then(|| mirrors.remove(name));
         drop(mirrors);
-        running.flatten().map(Running::end);
+        running.flatten().into_iter().for_each(Running::end);
     }
 
     pub(super) fn stop_mirrors(&self) {

@@ -1,4 +1,4 @@
-"""The long torture run: Postgres with a folder, Postgres with S3, SQLite, and two HTTP servers."""
+"""The long torture run: Postgres with a folder, Postgres with S3, SQLite, two HTTP servers, and a mirror."""
 
 import argparse
 import contextlib
@@ -12,11 +12,13 @@ from harness import Lake
 from harness.postgres import Postgres
 from harness.proxy import Proxy
 from harness.s3 import S3
+from harness.source import Source
 from torture.faults import inflict
+from torture.mirror import kill_mirrors_under_load
 from torture.run import Run
 from torture.servers import kill_servers_under_load
 
-SHARES = {"postgres": 0.55, "s3": 0.2, "sqlite": 0.15, "servers": 0.1}
+SHARES = {"postgres": 0.5, "s3": 0.15, "sqlite": 0.15, "servers": 0.1, "mirror": 0.1}
 
 parser = argparse.ArgumentParser(prog="make torture ARGS=", description=__doc__)
 parser.add_argument("--seed", type=int, default=random.randrange(10**6))
@@ -41,6 +43,9 @@ for name in [arguments.only] if arguments.only else SHARES:
         count = round(arguments.faults * SHARES[name])
         if name == "servers":
             written = kill_servers_under_load(lake, arguments.seed, count, log)
+        elif name == "mirror":
+            source = Source(stack.enter_context(Postgres(fsync=False, wal_level="logical")))
+            written = kill_mirrors_under_load(source, lake, arguments.seed, count, log)
         else:
             written = inflict(Run(lake, arguments.seed, proxy=proxy, s3=s3, pause=arguments.pause), count, log)
         log(f"passed, with {written} writes")
