@@ -126,7 +126,14 @@ pub fn match_key(term: &Term, name: &str) -> Result<()> {
 }
 
 fn check_names(description: &Description) -> Result<()> {
-    description.columns.iter().try_for_each(|column| check_text(column.name.as_bytes()).map_err(|bad| bad.cause))
+    let mut names = BTreeMap::new();
+    for Attribute { name, .. } in &description.columns {
+        check_text(name.as_bytes()).map_err(|bad| bad.cause)?;
+        if let Some(other) = names.insert(name.to_ascii_lowercase(), name) {
+            bail!(Invalid, "the lake cannot tell the columns {other} and {name} apart: rename one");
+        }
+    }
+    Ok(())
 }
 
 /// `same` finds in `old` what a column of `new` was. `None` if no `ALTER` will do.

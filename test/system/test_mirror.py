@@ -227,7 +227,7 @@ def test_partitions(source, lake):
         ("(i numeric(5, 2))", "INSERT INTO t VALUES ('NaN')", "column i, a DECIMAL"),
         ("(i int, a int[])", "INSERT INTO t VALUES (2, '{{1},{2}}')", "one dimension"),
         ("(i int)", "ALTER TABLE t RENAME TO u", "dropped or renamed"),
-        ("(i int)", 'ALTER TABLE t ADD "I" int', "already exists"),
+        ("(i int)", 'ALTER TABLE t ADD "I" int', "cannot tell the columns i and I apart"),
     ],
 )
 def test_a_change_that_cannot_be_followed_stops_its_table_alone(source, lake, table, change, cause):
