@@ -52,7 +52,7 @@ def place_order(lake: lakefront.Lake, id: str, items: Items) -> Answer:
         "stock": {"add": [{"sku": sku, "qty": -qty} for sku, qty in items.items()]},
     }
     try:
-        lake.write(steps)
+        lake.write(steps, at_least=0)
     except lakefront.ConditionFailed:
         stored = lake.get("orders", {"id": id})
         if stored == [order]:

@@ -106,7 +106,7 @@ class Postgres:
     def sql(self, sql: str, database: str = "postgres") -> list[Row]:
         with self.connect(database) as connection:
             cursor = connection.execute(sql.encode())
-            return cursor.fetchall() if cursor.description else []
+            return cursor.fetchall() if cursor.description is not None else []
 
     def create_database(self, name: str) -> None:
         self.sql(f"CREATE DATABASE {name}")
@@ -160,7 +160,8 @@ class Postgres:
         (self.folder / "server.key").chmod(0o600)
 
     def _initialise(self) -> None:
-        (self.folder / "password").write_text(quick_verifier(self.password))
+        # Version 10 reads too few characters of this file for a verifier.
+        (self.folder / "password").write_text(self.password if self._version == 10 else quick_verifier(self.password))
         (self.folder / "password").chmod(0o644)
         options = "--auth=scram-sha-256 --pwfile=password --encoding=UTF8 --locale=C --no-sync"
         self._run(self._programs / "initdb", "-D", self._data, "--username", self.user, *options.split())

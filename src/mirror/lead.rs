@@ -22,12 +22,12 @@ const PATIENCE: Duration = Duration::from_secs(1);
 const STANDBY: Duration = Duration::from_millis(250);
 
 impl Follower {
-    /// Returns once it is stopped, or the mirror is dropped. `log` is told each new cause of failure.
-    pub fn run(&self, mirror: Mirror, log: &dyn Fn(&str)) {
+    /// Returns once it is stopped, or the mirror is dropped.
+    pub fn run(&self, mirror: Mirror) {
         let (mut pause, go_on) = (Duration::ZERO, || self.check_running());
         while self.signal.sleep(pause) {
             let mut has_worked = false;
-            let outcome = guard(|| self.lead(mirror, &go_on, log, &mut has_worked));
+            let outcome = guard(|| self.lead(mirror, &go_on, &mut has_worked));
             pause = if has_worked || outcome.is_ok() {
                 SHORTEST_PAUSE
             } else {
@@ -35,28 +35,22 @@ impl Follower {
             };
             match outcome {
                 Err(cause) if !self.signal.is_stopped() && (cause.kind != Kind::Conflict || pause > PATIENCE) => {
-                    self.report(mirror, cause, log);
+                    self.report(mirror, cause);
                 }
                 _ => {}
             }
         }
     }
 
-    fn report(&self, mirror: Mirror, cause: Error, log: &dyn Fn(&str)) {
+    fn report(&self, mirror: Mirror, cause: Error) {
         // The lake may be what has failed.
         let _ = guard(|| mirror.post_error(&cause));
         if self.failure.lock().replace(cause.clone()).as_ref() != Some(&cause) {
-            log(&format!("fails, and will be tried again: {}", cause.redacted()));
+            (mirror.log)(&format!("fails, and will be tried again: {}", cause.redacted()));
         }
     }
 
-    fn lead(
-        &self,
-        mirror: Mirror,
-        go_on: &dyn Fn() -> Result<()>,
-        log: &dyn Fn(&str),
-        has_worked: &mut bool,
-    ) -> Result<()> {
+    fn lead(&self, mirror: Mirror, go_on: &dyn Fn() -> Result<()>, has_worked: &mut bool) -> Result<()> {
         let mut source = Source::connect(&self.source, go_on)?;
         let Some((mut replication, state)) = self.wait_for_lead(mirror, &mut source)? else {
             self.signal.stop();
@@ -72,16 +66,6 @@ impl Follower {
             Err(Halt::Copy(name)) => term.set_phase(&name, Phase::Copying),
             Err(Halt::Stop(name, cause)) => term.set_phase(&name, Phase::Stopped(cause.redacted())),
         };
-        for (name, table) in term
-            .state
-            .tables
-            .iter()
-            .filter(|(name, now)| state.tables.get(*name).is_none_or(|then| then.phase != now.phase))
-        {
-            if let Phase::Stopped(cause) = &table.phase {
-                log(&format!("has stopped the table {name}: {cause}"));
-            }
-        }
         *has_worked = herald.settled > 0;
         outcome.inspect_err(|_| drop(herald.resign()))
     }

@@ -51,6 +51,8 @@ pub struct Mirror<'a> {
     pub store: &'a Store,
     pub pool: &'a Arc<Pool>,
     pub name: &'a str,
+    /// Is told of each new trouble.
+    pub log: &'a dyn Fn(&str),
 }
 
 /// Why the lead is given up. A table is named as in the source.

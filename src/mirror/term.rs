@@ -111,7 +111,11 @@ impl<'a> Term<'a> {
         self.edit(Edit { message: "mark a mirror's table", ..Edit::default() }, |_, state| {
             state.change(name, |table| table.phase = phase.clone());
             Ok(())
-        })
+        })?;
+        if let Phase::Stopped(cause) = phase {
+            (self.mirror.log)(&format!("has stopped the table {name}: {cause}"));
+        }
+        Ok(())
     }
 
     /// Commits past the log. `work` raises the state's `position` if it brings rows from there.

@@ -62,8 +62,13 @@ impl OpenLake {
 
     /// It holds no connection meanwhile, as a call may wait for hours.
     fn on_mirror<T>(&self, name: &str, work: impl FnOnce(Mirror) -> Result<T>) -> Result<T> {
-        let outcome = work(Mirror { store: &self.store, pool: &self.pool, name });
+        let outcome = self.as_mirror(name, work);
         self.with(|_, _| outcome.context(|| format!("mirror '{name}'")))
+    }
+
+    fn as_mirror<T>(&self, name: &str, work: impl FnOnce(Mirror) -> T) -> T {
+        let log = &|news: &str| self.log("error", &format!("the mirror '{name}' {news}"));
+        work(Mirror { store: &self.store, pool: &self.pool, name, log })
     }
 
     fn follower(self: &Arc<Self>, name: &str, source: Settings, follows: bool) -> Result<Arc<Follower>> {
@@ -78,10 +83,7 @@ impl OpenLake {
         }
         let follower = Arc::new(Follower::new(source));
         let (lake, own, own_name) = (self.clone(), follower.clone(), name.to_owned());
-        let thread = host::spawn("mirror", move || {
-            let log = |news: &str| lake.log("error", &format!("the mirror '{own_name}' {news}"));
-            own.run(Mirror { store: &lake.store, pool: &lake.pool, name: &own_name }, &log);
-        })?;
+        let thread = host::spawn("mirror", move || lake.as_mirror(&own_name, |mirror| own.run(mirror)))?;
         mirrors.insert(name.into(), Running { follower: follower.clone(), thread, follows });
         Ok(follower)
     }

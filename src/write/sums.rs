@@ -1,6 +1,6 @@
 //! The numbers of the step `add`: exact, unless their column is of floats.
 
-use crate::coerce::{BadValue, Caster, Coerced, check_faithful};
+use crate::coerce::{BadValue, Caster, Coerced, check_faithful, has_more_digits};
 use crate::data::{Column, Type};
 use crate::error::{Result, bail, error};
 use arrow::array::{Array, AsArray, Decimal128Array, FixedSizeBinaryArray, Float32Array, Float64Array};
@@ -31,6 +31,19 @@ pub fn amount_type(ty: &Type) -> Result<Type> {
 pub fn amounts(caster: &Caster, given: &Column, ty: &Type) -> Coerced<Vec<Option<Number>>> {
     let wide = amount_type(ty)?;
     let amounts = numbers(&caster.cast(given, &wide)?)?;
+    let is_float = matches!(given.ty, Type::Float | Type::Double);
+    if let Type::Decimal(_, scale) = wide
+        && !(is_float || given.ty == wide || given.ty.is_integer())
+    {
+        let texts = caster.cast(given, &Type::Varchar)?;
+        // One with an exponent is checked as a float, below.
+        let is_cut = |text: Option<&str>| {
+            text.is_some_and(|text| !text.contains(['e', 'E']) && has_more_digits(text, scale.into()))
+        };
+        if let Some(row) = texts.values.as_string::<i64>().iter().position(is_cut) {
+            return Err(too_fine(row, texts.show(row), ty));
+        }
+    }
     let is_exact = given.ty == wide || given.ty.is_integer() || wide == Type::Double;
     let floats = if is_exact { amounts.clone() } else { numbers(&caster.cast(given, &Type::Double)?)? };
     let unit = 10f64.powi(if let Type::Decimal(_, scale) = wide { scale.into() } else { 0 });
@@ -42,12 +55,16 @@ pub fn amounts(caster: &Caster, given: &Column, ty: &Type) -> Coerced<Vec<Option
             (Some(Number::Exact(exact)), Some(Number::Float(float)))
                 if (*exact as f64 / unit - float).abs() > float.abs() * ROUNDING =>
             {
-                return Err(BadValue::new(row, format!("{float} has more digits after the point than {ty} keeps")));
+                return Err(too_fine(row, float, ty));
             }
             _ => {}
         }
     }
     Ok(amounts)
+}
+
+fn too_fine(row: usize, amount: impl std::fmt::Display, ty: &Type) -> BadValue {
+    BadValue::new(row, format!("{amount} has more digits after the point than {ty} keeps"))
 }
 
 pub fn numbers(column: &Column) -> Result<Vec<Option<Number>>> {

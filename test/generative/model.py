@@ -86,12 +86,12 @@ class Model:
         """Whether a row that is stored, or that a write function was given, meets the condition."""
         return any(self.rows(f"FROM {schema}.{table.id} WHERE {condition}") for schema in ("stored", "written"))
 
-    def write(self, table, op, named, values):
+    def write(self, table, op, named, values, *, may_be_late=True):
         """`values` has a row of SQL for each row, with every column."""
         number, row_count = len(self.parts[table.id]), len(values)
         numbered = ", ".join(f"({number}, {n}, {row})" for n, row in enumerate(values))
         self.rows(f"INSERT INTO written.{table.id} VALUES {numbered}")
-        if table.order_by and (op == "upsert" or table.order_by in named):
+        if may_be_late and table.order_by and (op == "upsert" or table.order_by in named):
             row_count -= self._pass_over(table, op, number)
         if row_count:
             part = Part(number, op, frozenset(table.key if op == "delete" else named), table.key, row_count)

@@ -78,7 +78,9 @@ def add(world, table, rows, at_least):
         cells = (dict.fromkeys(table.columns) if found else defaults) | new
         if not found and table.breaks_not_null(cells):
             return "NOT NULL"
-        world.model.write(table, "update" if found else "upsert", new, [", ".join(map(literal, cells.values()))])
+        world.model.write(
+            table, "update" if found else "upsert", new, [", ".join(map(literal, cells.values()))], may_be_late=False
+        )
     return None
 
 

@@ -11,6 +11,7 @@ import duckdb
 from golden import EVERY_TYPE, ORIGIN
 from harness import Lake, literal, rows
 from harness.postgres import Postgres
+from harness.source import Source
 
 FLUSHED = f"""
     CREATE TABLE lake.orders (id BIGINT, status VARCHAR, total INTEGER);
@@ -76,6 +77,16 @@ def write_stream(lake):
     child.kill()
 
 
+def write_mirror(lake, source):
+    source.sql("""CREATE TABLE orders (id int PRIMARY KEY, tags text[]); INSERT INTO orders VALUES (1, '{a}');
+                  ALTER TABLE orders ADD status text DEFAULT 'new'; CREATE TABLE notes (note text)""")
+    child = lake.spawn(flusher=False)
+    rows(child, source.mirror_sql())
+    source.sql("INSERT INTO orders VALUES (2); DROP TABLE notes")
+    rows(child, source.mirror_sql(tables=["orders"]))
+    child.kill()
+
+
 def write_repository(lake):
     child, repository = lake.child(), literal(lake.folder / "repository")
     rows(
@@ -96,7 +107,7 @@ def anonymous(member):
     return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
 
-with tempfile.TemporaryDirectory() as name, Postgres(fsync=False) as postgres:
+with tempfile.TemporaryDirectory() as name, Postgres(fsync=False, wal_level="logical") as postgres:
     root = Path(name)
     (root / ORIGIN).write_text(name)
     with Lake("sqlite", root / "sqlite") as lake:
@@ -108,6 +119,8 @@ with tempfile.TemporaryDirectory() as name, Postgres(fsync=False) as postgres:
         write_past_the_log(lake)
     with Lake("sqlite", root / "stream") as lake:
         write_stream(lake)
+    with Lake("sqlite", root / "mirror") as lake:
+        write_mirror(lake, Source(postgres))
     with Lake("sqlite", root / "versions") as lake:
         write_repository(lake)
     with tarfile.open(Path(__file__).with_name(f"format-{sys.argv[1]}.tar.gz"), "x:gz") as archive:

@@ -120,6 +120,21 @@ def test_a_truncate_and_rejected_rows(lake, restore):
         rows(db, "CALL lakefront_flush('lake')")
 
 
+@pytest.mark.catalogs("sqlite")
+@pytest.mark.parametrize("restore", [golden.ARCHIVES[5]], indirect=True, ids=["format-6"])
+def test_a_mirror(source, lake, restore):
+    move_data_path(lake.catalog_file, restore("mirror", lake))
+    db, listed = lake.open(), "SELECT table_name, state FROM lakefront_mirrors('lake')"
+    assert rows(db, listed) == [("notes", "stopped"), ("orders", "waiting")]
+    assert rows(db, "FROM lake_live.orders ORDER BY id") == [(1, ["a"], "new"), (2, None, "new")]
+    source.sql("CREATE TABLE orders (id int PRIMARY KEY, status text); INSERT INTO orders VALUES (3, 'other')")
+    rows(db, f"{source.drop_sql()}; {source.mirror_sql(tables=['orders'], follow=False)}")
+    source.check_same(db, "orders")
+    rows(db, "UPDATE lake._lakefront.mirrors SET format = 99")
+    with pytest.raises(duckdb.Error, match="from a newer lakefront"):
+        rows(db, listed)
+
+
 @pytest.mark.catalogs("postgres")
 @pytest.mark.parametrize("restore", [golden.ARCHIVES[2]], indirect=True, ids=["format-3"])
 def test_a_role_that_owns_nothing_gets_idempotency_keys_once_the_owner_has_opened(old):

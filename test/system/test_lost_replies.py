@@ -230,7 +230,7 @@ def test_a_connection_that_ends_as_inlined_rows_are_read(lake, proxy, is_hardene
     if is_hardened:
         assert host.result()[0][1] > 0, "the flush tries again"
     else:
-        with pytest.raises(duckdb.Error, match=r"index 0|invalidated"):
+        with pytest.raises(duckdb.Error, match=r"index 0|invalidated|has been closed"):
             host.result()
     assert trap.sprung.is_set()
     assert host.exit() == 0
