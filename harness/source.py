@@ -2,6 +2,7 @@
 
 import subprocess
 import uuid
+from collections import Counter
 
 from harness.child import Child
 from harness.engine import Connection, literal
@@ -37,13 +38,9 @@ class Source:
     def check_same(self, db: Connection | Child, *tables: str, database: str = "lake_live") -> None:
         for table in tables:
             ours, theirs = rows(db, f"FROM {database}.{table}"), self.sql(f"SELECT * FROM {table}")
-            lacking, extra = (
-                set(map(repr, theirs)) - set(map(repr, ours)),
-                set(map(repr, ours)) - set(map(repr, theirs)),
-            )
-            difference = f"{table} lacks {sorted(lacking)[:3]!s:.600}, and has {sorted(extra)[:3]!s:.600}"
-            assert not lacking and not extra, difference
-            assert len(ours) == len(theirs), f"{table} has {len(ours)} rows instead of {len(theirs)}"
+            have, want = Counter(map(repr, ours)), Counter(map(repr, theirs))
+            lacking, extra = sorted(want - have)[:3], sorted(have - want)[:3]
+            assert have == want, f"{table} lacks {lacking!s:.600}, and has {extra!s:.600}"
 
     def open_bank(self, scale: int = 1) -> None:
         """It has 100,000 accounts for each unit of `scale`."""

@@ -27,7 +27,8 @@ def seconds(work: Callable[[], object]) -> float:
 
 def run_bank(source: Source, *flags: str) -> None:
     with source.run_bank(CLIENTS, *flags) as pgbench:
-        assert (output := pgbench.communicate()[0]) and pgbench.returncode == 0, output
+        output = pgbench.communicate()[0]
+        assert pgbench.returncode == 0, output
 
 
 def run(bench: Bench) -> None:

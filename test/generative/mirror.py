@@ -24,8 +24,9 @@ TABLES = {
         CREATE TABLE parted_1 PARTITION OF parted FOR VALUES FROM (MINVALUE) TO (10);
         CREATE TABLE parted_2 PARTITION OF parted FOR VALUES FROM (10) TO (MAXVALUE)""",
 }
-COLUMNS = """SELECT attname, replace(replace(format_type(atttypid, atttypmod), 'integer', 'int'), ',', ', ') FROM pg_attribute
-             WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped AND attname NOT IN ('id', 'part')"""
+COLUMNS = """SELECT attname, replace(replace(format_type(atttypid, atttypmod), 'integer', 'int'), ',', ', ')
+    FROM pg_attribute
+    WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped AND attname NOT IN ('id', 'part')"""
 
 
 def statement(dice, table, columns):
@@ -33,19 +34,21 @@ def statement(dice, table, columns):
     column, ty = dice.choice(columns or [("a", "text")])
     cell, some = dice.choice([*VALUES.get(ty, ["'3'"]), "NULL"]), f"id % {dice.randint(1, 4)} = 0"
     name, new = dice.choice("abcdefgh"), dice.choice(list(VALUES))
+    retyped = dice.choice(["bigint", "text" if table == "keyless" else "int"])
+    moved = f"id = {dice.randrange(20)} OR id % 7 = 0"
     weights = {
         f"INSERT INTO {table} (id, {column}) VALUES ({dice.randrange(20)}, {cell})": 40,
         f"TRUNCATE {dice.choice([table, table, 'parted_1'])}": 2,
         f"ALTER TABLE {table} ADD {name} {new} DEFAULT {dice.choice([*VALUES[new][:2], 'NULL'])}": 4,
         f"ALTER TABLE {table} DROP {column}": 1,
         f"ALTER TABLE {table} RENAME {column} TO {name}": 2,
-        f"ALTER TABLE {table} ALTER {dice.choice([column, 'id'])} TYPE {dice.choice(['bigint', 'text' if table == 'keyless' else 'int'])}": 1,
+        f"ALTER TABLE {table} ALTER {dice.choice([column, 'id'])} TYPE {retyped}": 1,
         f"CLUSTER {table} USING {table}_pkey": 1,
     }
     if table != "keyless":
         weights |= {
             f"UPDATE {table} SET {column} = {cell} WHERE {some}": 15,
-            f"UPDATE {table} SET id = (id + {dice.randint(1, 19)}) % 20 WHERE id = {dice.randrange(20)} OR id % 7 = 0": 12,
+            f"UPDATE {table} SET id = (id + {dice.randint(1, 19)}) % 20 WHERE {moved}": 12,
             f"DELETE FROM {table} WHERE id % 10 = {dice.randrange(10)}": 6,
             f"ALTER TABLE {table} REPLICA IDENTITY {dice.choice(['FULL', 'DEFAULT'])}": 1,
         }

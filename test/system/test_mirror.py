@@ -45,8 +45,10 @@ def test_copy_follow_resume_and_drop(source, lake, write_path):
         ("shop", "events", "following", None, 0),
         ("shop", "orders", "following", None, 2),
     ]
-    source.sql(f"""INSERT INTO {odd} VALUES (1, 'a', 1), (1, 'A', 2), (2, E'\\\\\\n', 3); UPDATE {odd} SET "x""y" = 7 WHERE n = 1;
-        INSERT INTO events VALUES ('twice'), ('twice'), (NULL); UPDATE orders SET status = 'paid'; DELETE FROM orders WHERE id = 1""")
+    source.sql(f"""INSERT INTO {odd} VALUES (1, 'a', 1), (1, 'A', 2), (2, E'\\\\\\n', 3);
+        UPDATE {odd} SET "x""y" = 7 WHERE n = 1;
+        INSERT INTO events VALUES ('twice'), ('twice'), (NULL);
+        UPDATE orders SET status = 'paid'; DELETE FROM orders WHERE id = 1""")
     wait_until(lambda: rows(db, "FROM lake_live.orders") == [(2, "paid")], "the change")
     source.check_same(db, odd, "events")
     assert rows(db, "FROM lakefront_get('lake', 'orders', {id: 2})") == [(2, "paid")]
@@ -115,8 +117,10 @@ def test_every_type_arrives_alike_by_copy_and_by_stream(source, lake):
     columns = ", ".join(f"c{at} {ty}" for at, ty in enumerate(TYPES))
     source.sql(f"""CREATE TYPE mood AS ENUM ('sad', 'glad'); CREATE DOMAIN positive AS int CHECK (VALUE > 0);
         CREATE TABLE t (id serial PRIMARY KEY, {columns}, twice int GENERATED ALWAYS AS (id * 2) STORED);
-        ALTER DATABASE {source.name} SET DateStyle = 'German'; ALTER DATABASE {source.name} SET TimeZone = 'Asia/Kolkata';
-        ALTER DATABASE {source.name} SET bytea_output = 'escape'; ALTER DATABASE {source.name} SET extra_float_digits = 0""")
+        ALTER DATABASE {source.name} SET DateStyle = 'German';
+        ALTER DATABASE {source.name} SET TimeZone = 'Asia/Kolkata';
+        ALTER DATABASE {source.name} SET bytea_output = 'escape';
+        ALTER DATABASE {source.name} SET extra_float_digits = 0""")
     samples = [*zip(*(samples for _, *samples in TYPES.values()), strict=True), [None] * len(TYPES)]
     db = lake.open()
     rows(db, "SET GLOBAL TimeZone = 'America/Lima'")
@@ -155,8 +159,10 @@ def test_a_transaction_far_larger_than_an_entry_shows_whole(source, lake):
     source.sql(f"{ORDERS}; CREATE TABLE wide (id int PRIMARY KEY, n int, body text)")
     db = lake.open()
     rows(db, source.mirror_sql())
-    source.sql("""UPDATE orders SET status = 'first'; INSERT INTO wide SELECT i, 0, repeat(md5(i::text), 300) FROM generate_series(1, 8000) i;
-        UPDATE wide SET n = 1 WHERE id % 3 = 0; DELETE FROM wide WHERE id % 5 = 0; UPDATE wide SET id = -id WHERE id < 50;
+    source.sql("""UPDATE orders SET status = 'first';
+        INSERT INTO wide SELECT i, 0, repeat(md5(i::text), 300) FROM generate_series(1, 8000) i;
+        UPDATE wide SET n = 1 WHERE id % 3 = 0; DELETE FROM wide WHERE id % 5 = 0;
+        UPDATE wide SET id = -id WHERE id < 50;
         UPDATE orders SET status = 'last'""")
     seen = set()
     state = "SELECT (SELECT max(status) FROM lake_live.orders), count(*) FROM lake_live.wide"
@@ -287,13 +293,15 @@ def test_a_source_in_the_catalogs_own_database_moves_on_while_idle(lake):
     )
     assert value(db, snapshots) == before
     [(lag, retained)] = rows(db, "SELECT lag, retained_bytes FROM lakefront_mirrors('lake')")
-    assert lag < datetime.timedelta(seconds=30) and retained >= 0
+    assert lag < datetime.timedelta(seconds=30)
+    assert retained >= 0
 
 
 @pytest.mark.catalogs("duckdb")
 def test_refusals_store_nothing(source, lake):
     source.sql(
-        f"{ORDERS}; CREATE VIEW v AS SELECT 1; CREATE UNLOGGED TABLE u (i int); CREATE SCHEMA main; CREATE TABLE main.orders (i int)"
+        f"""{ORDERS}; CREATE VIEW v AS SELECT 1; CREATE UNLOGGED TABLE u (i int);
+        CREATE SCHEMA main; CREATE TABLE main.orders (i int)"""
     )
     db = lake.open()
     for call, cause in [
@@ -319,8 +327,9 @@ def test_refusals_store_nothing(source, lake):
 @pytest.mark.catalogs("duckdb")
 def test_each_missing_right_is_answered_with_what_to_run(source, lake):
     role, db = f"{source.name}_role", lake.open()
-    source.sql(f"""CREATE ROLE {role}_owner; CREATE ROLE {role} LOGIN PASSWORD 'role-pw'; CREATE SCHEMA s; CREATE TABLE s.t (i int);
-        INSERT INTO s.t VALUES (1); ALTER TABLE s.t OWNER TO {role}_owner, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY""")
+    source.sql(f"""CREATE ROLE {role}_owner; CREATE ROLE {role} LOGIN PASSWORD 'role-pw';
+        CREATE SCHEMA s; CREATE TABLE s.t (i int); INSERT INTO s.t VALUES (1);
+        ALTER TABLE s.t OWNER TO {role}_owner, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY""")
     source.dsn, advice = source.server.dsn(source.name, user=role, password="role-pw"), []
     while len(advice) < 6:
         try:

@@ -51,8 +51,10 @@ def test_other_versions(own_source, lake, seed):
 @pytest.mark.catalogs("duckdb")
 @pytest.mark.parametrize("own_source", [18], indirect=True)
 def test_generated_columns_never_make_the_sources_updates_fail(own_source, lake):
-    own_source.sql("""CREATE TABLE a (i int PRIMARY KEY, g int GENERATED ALWAYS AS (i) VIRTUAL); ALTER TABLE a REPLICA IDENTITY FULL;
-        CREATE TABLE b (i int, g int GENERATED ALWAYS AS (i) STORED PRIMARY KEY); INSERT INTO a VALUES (1); INSERT INTO b VALUES (1)""")
+    own_source.sql("""CREATE TABLE a (i int PRIMARY KEY, g int GENERATED ALWAYS AS (i) VIRTUAL);
+        ALTER TABLE a REPLICA IDENTITY FULL;
+        CREATE TABLE b (i int, g int GENERATED ALWAYS AS (i) STORED PRIMARY KEY);
+        INSERT INTO a VALUES (1); INSERT INTO b VALUES (1)""")
     db = lake.open()
     rows(db, own_source.mirror_sql())
     own_source.sql("UPDATE a SET i = 2; UPDATE b SET i = 2")
@@ -71,10 +73,14 @@ def test_the_bank_adds_up_in_every_read(own_source, lake):
 def test_a_crash_loses_and_doubles_nothing(source, lake, point):
     source.sql(f"{ORDERS}; {EVENTS}")
     doomed = lake.spawn(failpoints=f"mirror.{point}=return(kill)")
-    with pytest.raises(ChildDied):
+
+    def copy_then_follow():
         for n in range(1, 3):
             rows(doomed, source.mirror_sql())
             source.sql(f"INSERT INTO events VALUES ({n}); UPDATE orders SET status = {n}")
+
+    with pytest.raises(ChildDied):
+        copy_then_follow()
     follow(source, lake.open(), "INSERT INTO events VALUES (9)", "orders", "events")
 
 
@@ -119,7 +125,8 @@ def test_a_lost_slot_says_what_to_run(source, lake, loss):
     source.sql("DELETE FROM orders WHERE id = 1")
     with pytest.raises(duckdb.Error, match=r"run CALL lakefront_drop_mirror\('lake', 'shop'"):
         rows(db, source.mirror_sql())
-    assert states(db)["orders"][0] == "waiting" and "lakefront_drop_mirror" in states(db)["orders"][1]
+    assert states(db)["orders"][0] == "waiting"
+    assert "lakefront_drop_mirror" in states(db)["orders"][1]
     rows(db, source.drop_sql())
     follow(source, db, "INSERT INTO orders VALUES (3)", "orders")
 
@@ -142,7 +149,8 @@ def test_the_wrong_wal_level_says_what_to_run(lake):
 def test_the_service_runs_one(source, lake):
     source.sql(f"{ORDERS}; {EVENTS}; CREATE TABLE other (i int)")
     with Service(lake, "--mirror", f"shop={source.dsn}", "--tables", "nowhere") as service:
-        assert service.process.wait(60) == 1 and "has no table nowhere" in service.log
+        assert service.process.wait(60) == 1
+        assert "has no table nowhere" in service.log
     with Service(lake, "--mirror", f"shop={source.dsn}", "--tables", "public.orders,events") as service:
         wait_until(lambda: "has caught up" in service.log, "the mirror")
         source.sql("UPDATE orders SET status = 'paid'; UPDATE events SET n = 1")
@@ -150,4 +158,5 @@ def test_the_service_runs_one(source, lake):
         db = lake.open()
         wait_until(lambda: rows(db, "FROM lake_live.orders WHERE status = 'paid'"), "the change")
         assert sorted(states(db)) == ["events", "orders"]
-        assert service.stop() == 0 and source.server.password not in service.log
+        assert service.stop() == 0
+        assert source.server.password not in service.log
