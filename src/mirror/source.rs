@@ -10,7 +10,7 @@ use std::time::Duration;
 /// Values are sent as text, which these settings shape. Without row security a copy fails instead of lacking rows.
 const SETUP: &str = "
     SELECT pg_catalog.set_config(name, value, false) FROM (VALUES
-        ('DateStyle', 'ISO'), ('IntervalStyle', 'postgres'), ('TimeZone', 'UTC'), ('extra_float_digits', '3'),
+        ('DateStyle', 'ISO'), ('IntervalStyle', 'postgres'), ('TimeZone', 'GMT'), ('extra_float_digits', '3'),
         ('bytea_output', 'hex'), ('standard_conforming_strings', 'on'), ('search_path', 'pg_catalog'),
         ('row_security', 'off'), ('jit', 'off'), ('default_transaction_isolation', 'read committed'),
         ('statement_timeout', '0'), ('lock_timeout', '0'), ('transaction_timeout', '0'), ('idle_session_timeout', '0'),
