@@ -44,13 +44,23 @@ impl Change {
     pub const MOVES: &[Self] = &[Self::Delete, Self::InlinedDelete, Self::Merge, Self::Rewrite];
 
     /// As `changes_made` spells it.
-    pub(super) fn of(self, table_id: TableId) -> String {
+    pub fn of(self, table_id: TableId) -> String {
         format!("{}:{table_id}", self.name())
     }
 
     fn name(self) -> &'static str {
         NAMES.iter().find(|(change, _)| *change == self).map_or("", |(_, name)| name)
     }
+}
+
+/// How it spells that a `schema`, `table`, `view`, `scalar_macro` or `table_macro` was made, or got this name.
+pub fn created(kind: &str, path: &[&str]) -> String {
+    format!("created_{kind}:{}", crate::sql::path(path))
+}
+
+/// As [`created`], for one that was dropped.
+pub fn dropped(kind: &str, id: i64) -> String {
+    format!("dropped_{kind}:{id}")
 }
 
 /// Leaves out what is not done to a table by its id.

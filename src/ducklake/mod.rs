@@ -29,7 +29,7 @@ pub use activity::Activity;
 pub use attach::{Attach, check_name_is_free, is_name_taken};
 pub use audit::WrongStatistics;
 pub use catalog::{Catalog, check_namespace};
-pub use changes_made::Change;
+pub use changes_made::{Change, created, dropped};
 pub use cleanup::Tally;
 pub use commit::{Plan, inline_small_writes, sign};
 pub use expiry::Expiry;
@@ -47,7 +47,7 @@ pub use quirks::inlined_order::keeping_rows;
 pub use quirks::merges::{merge_mixes_folders, merge_renumbers};
 pub use quirks::new_files::{Partitions, holds_deletes};
 pub use quirks::retries::unrivalled;
-pub use schema::Schema;
+pub use schema::{Schema, parse_type};
 
 use crate::data::Value;
 use crate::error::{Result, bail};

@@ -132,7 +132,7 @@ impl Schema {
     }
 }
 
-pub(super) fn parse_type(name: &str, children: &[Field]) -> Type {
+pub fn parse_type(name: &str, children: &[Field]) -> Type {
     let decimal = || {
         let (width, scale) = name.strip_prefix("decimal(")?.strip_suffix(')')?.split_once(',')?;
         Some(Type::Decimal(width.trim().parse().ok()?, scale.trim().parse().ok()?))

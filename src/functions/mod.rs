@@ -6,6 +6,7 @@ mod help;
 mod keys;
 mod lakes;
 mod live;
+mod merges;
 mod mirrors;
 mod namespaces;
 mod new_views;
@@ -36,6 +37,7 @@ fn public() -> Vec<Function> {
         serving::functions(),
         verify::functions(),
         versions::functions(),
+        merges::functions(),
         operations::functions(),
         namespaces::functions(),
         feeds::functions(),

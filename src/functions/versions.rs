@@ -3,7 +3,7 @@
 use super::Function;
 use crate::data::{Row, Type, row};
 use crate::error::{Result, bail};
-use crate::host::{Call, Output, Parameter};
+use crate::host::{Bound, Call, Output, Parameter};
 use crate::repo::{Checkout, Commit, RefKind, Repository, Retention};
 use crate::runtime::Database;
 use crate::storage::Access;
@@ -28,11 +28,12 @@ pub fn functions() -> Vec<Function> {
             .returns(&["repo", "id"], Type::Varchar)
             .returns(&["created"], Type::Boolean),
         on_repository("lakefront_checkout", checkout)
-            .about("Copies the catalog of a branch into a working catalog at a path, and opens it.")
+            .about("Copies the catalog of a branch, a tag or a version into a working catalog at a path, and opens it.")
             .example("CALL lakefront_checkout('census', 'work.sqlite')")
             .argument("path", Type::Varchar)
             .option("name", Type::Varchar)
             .option("branch", Type::Varchar)
+            .option("ref", Type::Varchar)
             .option("force", Type::Boolean)
             .returns(&["version", "attach_sql"], Type::Varchar),
         Function::new("lakefront_commit", commit)
@@ -66,7 +67,7 @@ pub fn functions() -> Vec<Function> {
             .example("FROM lakefront_repo_refs('census')")
             .returns(&["name", "kind", "version"], Type::Varchar),
         on_repository("lakefront_repo_diff", diff)
-            .about("Lists how the tables, columns and row counts of two versions differ.")
+            .about("Lists how the tables, columns, keys, views and row counts of two versions differ.")
             .example("FROM lakefront_repo_diff('census', 'v1', 'main')")
             .argument("a", Type::Varchar)
             .argument("b", Type::Varchar)
@@ -75,7 +76,12 @@ pub fn functions() -> Vec<Function> {
         on_ref("lakefront_repo_branch", |_, call| set_ref(call, RefKind::Branch))
             .about("Makes, moves or deletes a branch.")
             .example("CALL lakefront_repo_branch('census', 'draft', ref => 'main')")
-            .option("force", Type::Boolean),
+            .option("force", Type::Boolean)
+            .option("previous", Type::Boolean)
+            .binds(|_, call| {
+                let columns = ["name", "version", "previous"].map(|name| (name, Type::Varchar));
+                Bound::new(&columns[..if call.flag("previous")? { 3 } else { 2 }])
+            }),
         on_ref("lakefront_repo_tag", |_, call| set_ref(call, RefKind::Tag))
             .about("Makes or deletes a tag, which never moves and keeps its version from expiring.")
             .example("CALL lakefront_repo_tag('census', 'v1')"),
@@ -100,14 +106,18 @@ pub fn functions() -> Vec<Function> {
             .returns(&["bytes"], Type::BigInt)
             .returns(&["dry_run"], Type::Boolean),
     ];
-    functions.map(|function| function.option("s3", Parameter::Any).option("token", Type::Varchar)).into()
+    functions.map(reaching_storage).into()
 }
 
-fn access(call: &Call) -> Result<Access> {
+pub(super) fn reaching_storage(function: Function) -> Function {
+    function.option("s3", Parameter::Any).option("token", Type::Varchar)
+}
+
+pub(super) fn access(call: &Call) -> Result<Access> {
     Ok(Access { s3: call.get("s3")?, token: call.get("token")? })
 }
 
-fn repository(call: &Call) -> Result<Repository> {
+pub(super) fn repository(call: &Call) -> Result<Repository> {
     Repository::open(&call.get::<String>("repo")?, &access(call)?)
 }
 
@@ -129,6 +139,7 @@ fn checkout(database: &Database, call: &Call) -> Result<Output> {
         path: call.get("path")?,
         name: call.get_or("name", "lake".to_owned())?,
         branch: call.get("branch")?,
+        source: source(call)?,
         force: call.flag("force")?,
     };
     let (version, attach_sql) = checkout.run(database, &repository(call)?)?;
@@ -176,14 +187,14 @@ fn diff(database: &Database, call: &Call) -> Result<Output> {
 
 fn set_ref(call: &Call, kind: RefKind) -> Result<Output> {
     let name: String = call.get("name")?;
-    let version = match (call.flag("delete")?, source(call)?) {
-        (true, None) => repository(call)?.delete_ref(kind, &name)?,
+    let (version, previous) = match (call.flag("delete")?, source(call)?) {
+        (true, None) => repository(call)?.delete_ref(kind, &name).map(|id| (id.clone(), Some(id)))?,
         (true, Some(_)) => {
             bail!(Invalid, "give ref => to make the {0}, or delete => to delete it, not both", kind.word())
         }
         (false, source) => repository(call)?.create_ref(kind, &name, source.as_deref(), call.flag("force")?)?,
     };
-    Ok(Output::row(row![name, version]))
+    Ok(Output::row(row![name, version, previous]))
 }
 
 fn expire(database: &Database, call: &Call) -> Result<Output> {

@@ -15,7 +15,12 @@ pub struct Stream {
     names: Vec<String>,
     _statement: Owned<ffi::duckdb_prepared_statement>,
     connection: PooledConnection,
+    /// Whether it reads [`KEPT`].
+    is_kept: bool,
 }
+
+/// The temporary table of [`Connection::keep`].
+const KEPT: &str = "temp.main.lakefront_kept";
 
 impl PooledConnection {
     /// As [`PooledConnection::stream`], in a transaction in which `check` runs first.
@@ -23,6 +28,13 @@ impl PooledConnection {
         self.execute("BEGIN")?;
         crate::error::guard(|| check(&self)).inspect_err(|_| self.roll_back())?;
         self.stream(sql)
+    }
+
+    /// Reads what [`Connection::keep`] has kept, which ends with the stream.
+    pub fn stream_kept(self) -> Result<Stream> {
+        let mut stream = self.stream(&format!("FROM {KEPT} ORDER BY rowid ASC"))?;
+        stream.is_kept = true;
+        Ok(stream)
     }
 
     /// Starts a query. A transaction that is open on the connection is rolled back when the stream is dropped.
@@ -33,7 +45,7 @@ impl PooledConnection {
             QueryResult::of(|result| unsafe { ffi::duckdb_execute_prepared_streaming(statement.raw(), result) });
         let mut result = result.inspect_err(|_| self.roll_back())?;
         let (names, types) = result.columns().into_iter().map(|(name, ty)| (name, ty.describe())).unzip();
-        Ok(Stream { result, types, names, _statement: statement, connection: self })
+        Ok(Stream { result, types, names, _statement: statement, connection: self, is_kept: false })
     }
 }
 
@@ -50,10 +62,18 @@ impl Drop for Stream {
     fn drop(&mut self) {
         // Any statement also closes an unfinished result, which would keep its transaction open.
         self.connection.roll_back();
+        if self.is_kept {
+            let _ = self.connection.execute(&format!("DROP TABLE {KEPT}"));
+        }
     }
 }
 
 impl Connection {
+    /// Stores the result of a query whose sources will be gone by the time that it is read.
+    pub fn keep(&self, sql: &str) -> Result<()> {
+        self.execute(&format!("CREATE OR REPLACE TEMPORARY TABLE {KEPT} AS {sql}"))
+    }
+
     /// The columns that `sql` would return.
     pub fn describe(&self, sql: &str) -> Result<Bound> {
         let statement = self.prepare(sql)?;

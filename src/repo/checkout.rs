@@ -1,5 +1,6 @@
-//! Making a working catalog from the head of a branch.
+//! Making a working catalog from a version.
 
+use super::format::{BRANCHES, check_name};
 use super::scratch::Scratch;
 use super::working::{Base, Place, STATE_FORMAT, State, upload_folder};
 use super::{RefKind, Repository};
@@ -21,8 +22,10 @@ pub struct Checkout {
     pub path: String,
     /// What the lake is attached as.
     pub name: String,
-    /// `None` is the default branch.
+    /// Without `source`, `None` is the default branch.
     pub branch: Option<String>,
+    /// Any ref. With it, `branch` is made at its version.
+    pub source: Option<String>,
     pub force: bool,
 }
 
@@ -76,6 +79,41 @@ impl Checkout {
         }
     }
 
+    /// The branch to commit to, which is empty if there is none, and the version to start from.
+    fn start(&self, repository: &Repository) -> Result<(String, Option<String>)> {
+        let head = |branch: &str| repository.read_ref(&RefKind::Branch.full_name(branch)?);
+        if let (Some(source), Some(branch)) = (&self.source, &self.branch) {
+            let version = repository.resolve(Some(source))?;
+            if let Some(head) = head(branch)?.filter(|head| *head != version) {
+                bail!(
+                    Invalid,
+                    "the branch {branch} exists, and holds version {head}: leave ref => out, or choose another name"
+                );
+            }
+            repository.check_name_is_free(RefKind::Branch, branch)?;
+            return Ok((branch.clone(), Some(version)));
+        }
+        let default = repository.default_branch()?;
+        let name = self.source.as_ref().or(self.branch.as_ref()).unwrap_or(&default);
+        let branch = name.strip_prefix(BRANCHES).unwrap_or(name);
+        if check_name(branch).is_ok()
+            && let Some(head) = head(branch)?
+        {
+            return Ok((branch.into(), Some(head)));
+        }
+        match repository.find(name)? {
+            Some(version) => Ok((String::new(), Some(version))),
+            None if *name == default || repository.refs()?.is_empty() => {
+                check_name(branch).map(|()| (branch.into(), None))
+            }
+            None => bail!(
+                Invalid,
+                "{} has no branch {name}, nor such a tag or version. To make the branch, say from where with ref =>",
+                repository.root()
+            ),
+        }
+    }
+
     /// Writes the working catalog. `release` is called before an earlier one is removed.
     fn write(
         &self,
@@ -84,15 +122,7 @@ impl Checkout {
         file: &Path,
         release: impl FnOnce() -> Result<()>,
     ) -> Result<State> {
-        let branch = self.branch.clone().map_or_else(|| repository.default_branch(), Ok)?;
-        let head = repository.read_ref(&RefKind::Branch.full_name(&branch)?)?;
-        if head.is_none() && branch != repository.default_branch()? && !repository.refs()?.is_empty() {
-            bail!(
-                Invalid,
-                "{} has no branch {branch}: lakefront_repo_branch makes one, from a branch, a tag or a version",
-                repository.root()
-            );
-        }
+        let (branch, head) = self.start(repository)?;
         let version = head.as_deref().map(|id| repository.live_version(id)).transpose()?;
         let fetched = version.as_ref().map(|version| repository.fetch(connection, version)).transpose()?;
         if let Some(version) = &version {
@@ -107,10 +137,11 @@ impl Checkout {
             _ => repository_data_path.clone(),
         };
         let checkout = uuid::Uuid::new_v4().to_string();
-        let placement =
-            Placement { data_path: &data_path, repository_data_path: &repository_data_path, checkout: &checkout };
-        let thawed = placement.thaw(connection, fetched.as_ref().map(|fetched| &fetched.catalog), &draft);
-        thawed.context(|| format!("cannot check out the branch {branch} of {}", repository.root()))?;
+        let placement = Placement { data_path: &data_path, repository_data_path: &repository_data_path };
+        let thawed = placement.thaw(connection, fetched.as_ref().map(|fetched| &fetched.catalog), &draft, &checkout);
+        thawed.context(|| {
+            format!("cannot check out version {} of {}", head.as_deref().unwrap_or_default(), repository.root())
+        })?;
         let fingerprint = WorkingCatalog::open(connection, &draft)?.fingerprint()?;
         let state = State {
             format: STATE_FORMAT,
@@ -128,6 +159,9 @@ impl Checkout {
         let near = Scratch::at(place.scratch_folder())?;
         std::fs::copy(&draft, near.file("working.sqlite")).context(|| format!("cannot write {}", file.display()))?;
         self.check_replaceable(connection, repository, &place)?;
+        if let (Some(_), Some(branch)) = (&self.source, &self.branch) {
+            repository.create_ref(RefKind::Branch, branch, state.base.version.as_deref(), false)?;
+        }
         release()?;
         fault::point("checkout.before_exclude")?;
         let _alone = exclude_openers(file)?;
@@ -159,7 +193,7 @@ impl Checkout {
         if state.repository_id == repository.id() {
             place.settle(&mut state, repository)?;
         }
-        if working.fingerprint()? != state.base.fingerprint {
+        if state.base.is_left_by(&working)? {
             bail!(
                 Conflict,
                 "{shown} has uncommitted work: commit it, choose another path, or discard it with force => true"

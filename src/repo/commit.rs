@@ -5,15 +5,15 @@
 use super::format::{
     self, Author, CATALOG_FILE, FORMAT, INDEX_FILE, Part, Snapshots, Target, VERSION_FILE, Version, version_key,
 };
+use super::graph::Graph;
 use super::index::{Index, Keys};
 use super::scratch::Scratch;
+use super::work::Work;
 use super::working::{Base, Place, State, upload_folder};
 use super::{RefKind, Repository};
-use crate::ducklake::Lake;
 use crate::error::{Context, Error, Result, bail, error};
-use crate::host::Connection;
 use crate::ids::SnapshotId;
-use crate::repo::frozen::{Frozen, STORAGE_VERSION, WorkingCatalog};
+use crate::repo::frozen::{Frozen, STORAGE_VERSION};
 use crate::runtime::Database;
 use crate::storage::{Access, Condition};
 use crate::time::now_micros;
@@ -42,64 +42,66 @@ struct Draft {
     fingerprint: String,
 }
 
-/// What the steps of one commit share.
-struct Work<'a> {
-    connection: &'a Connection,
-    lake: &'a str,
-    repository: Repository,
-    catalog: WorkingCatalog<'a>,
-    place: Place,
-}
-
 impl Commit {
     pub fn run(&self, database: &Database, name: &str) -> Result<Committed> {
         let connection = &*database.pool.get()?;
-        let lake = Lake::find(connection, name)?;
-        let Some(file) = lake.catalog.file().filter(|_| lake.is_working_catalog()) else {
-            bail!(
-                Invalid,
-                "{name} is not a working catalog: make one with lakefront_checkout, and copy the tables into it"
-            );
-        };
-        let (place, catalog) = (Place::lock(file)?, WorkingCatalog::open(connection, file)?);
-        let mut state = place.load(&catalog)?;
-        let s3 = self.access.s3.clone().or_else(|| database.find(name)?.s3());
-        let repository = Repository::open(&state.repository, &Access { s3, ..self.access.clone() })?;
-        if repository.id() != state.repository_id {
-            bail!(
-                Conflict,
-                "{} is no longer the repository that {name} came from: check it out to a new path, and copy your work there",
-                repository.root(),
-            );
-        }
-        place.settle(&mut state, &repository)?;
-        let changed = catalog.fingerprint()? != state.base.fingerprint;
+        let mut work = Work::open(database, connection, name, &self.access)?;
+        let (changed, subject) = (work.state.base.is_left_by(&work.catalog)?, || format!("{name} was not committed"));
         if changed {
-            let work = Work { connection, lake: &lake.name, repository, catalog, place };
-            let subject = || format!("{name} was not committed");
-            let target = self.target(&work.repository, &state.base).context(subject)?;
-            let draft = self.prepare(&work, &state.base, &target).context(subject)?;
+            let target = self.target(&work).context(subject)?;
+            let draft = self.prepare(&work, &target).context(subject)?;
             let attempt = write(&work.repository, draft, &target).context(subject)?;
-            publish(&work.repository, &work.place, &mut state, attempt, &target).context(|| format!("lake {name}"))?;
+            publish(&work.repository, &work.place, &mut work.state, attempt, &target)
+                .context(|| format!("lake {name}"))?;
+        } else if let Some(branch) = &self.branch {
+            self.switch(&mut work, branch).context(subject)?;
         }
-        Ok(Committed { version: state.base.version, seq: state.base.seq, changed })
+        Ok(Committed { version: work.state.base.version, seq: work.state.base.seq, changed })
     }
 
-    fn target(&self, repository: &Repository, base: &Base) -> Result<Target> {
+    /// With nothing to commit, sees to it that `branch` has the working catalog's version, and goes on there.
+    fn switch(&self, work: &mut Work, branch: &str) -> Result<()> {
+        let head = work.repository.read_ref(&RefKind::Branch.full_name(branch)?)?;
+        if !work.state.base.landed(&work.repository, head.as_deref())? {
+            self.target(work)?;
+            if let Some(version) = &work.state.base.version {
+                work.repository.create_ref(RefKind::Branch, branch, Some(version), false)?;
+            }
+        }
+        work.state.base.branch = branch.into();
+        work.place.save(&work.state)
+    }
+
+    /// A commit never drops a version from a branch, nor puts one back that was dropped from its own.
+    fn target(&self, work: &Work) -> Result<Target> {
+        let (base, parents, mut graph) = (&work.state.base, work.parents(), Graph::new(&work.repository));
         let branch = self.branch.as_ref().unwrap_or(&base.branch);
-        let head = repository.read_ref(&RefKind::Branch.full_name(branch)?)?;
-        if head.is_none() && (self.branch.is_some() || base.version.is_none()) {
-            repository.check_name_is_free(RefKind::Branch, branch)?;
-        } else if head != base.version {
+        if self.branch.is_none() && branch.is_empty() {
+            bail!(Invalid, "it is on no branch, since a tag or a version was checked out: name one with branch =>");
+        }
+        let head = work.repository.read_ref(&RefKind::Branch.full_name(branch)?)?;
+        let fits = match &head {
+            None if self.branch.is_some() || base.version.is_none() => {
+                work.repository.check_name_is_free(RefKind::Branch, branch).map(|()| true)?
+            }
+            None => false,
+            Some(head) if parents.contains(head) => true,
+            Some(head) if *branch == base.branch && graph.reaches(base.version.as_slice(), head)? => false,
+            Some(head) => graph.reaches(&parents, head)?,
+        };
+        if !fits {
             return Err(moved(branch, head.as_deref()));
         }
         Ok(Target { branch: branch.clone(), replaces: head })
     }
 
     /// Makes every check, and then puts the data files in place.
-    fn prepare(&self, work: &Work, base: &Base, target: &Target) -> Result<Draft> {
-        let Work { connection, lake, repository, catalog, place } = work;
-        let parent = base.version.as_deref().map(|id| repository.version(id)).transpose()?;
+    fn prepare(&self, work: &Work, target: &Target) -> Result<Draft> {
+        let Work { connection, lake, repository, catalog, place, .. } = work;
+        let mut parents = work.parents();
+        // So the first parents are the versions that the branch has held, one after another.
+        parents.sort_by_key(|id| Some(id) != target.replaces.as_ref());
+        let parent = parents.first().map(|id| repository.version(id)).transpose()?;
         let parent_index = match &parent {
             Some(parent) if !repository.is_expired(&parent.id)? => repository.index(parent)?,
             _ => Index::default(),
@@ -114,9 +116,9 @@ impl Commit {
         })?;
         let waiting = upload_folder(&place.catalog);
         let uploads = repository.files_to_upload(&files, &waiting)?;
-        let (snapshot_id, tables) = (frozen.last_snapshot()?, frozen.tables()?);
+        let (snapshot_id, outline) = (frozen.last_snapshot()?, frozen.outline()?);
         let mut keys = Keys::new();
-        if tables.iter().any(|table| table.schema == system_tables::SCHEMA && table.name == "keys") {
+        if outline.system_table("keys").is_some() {
             repository.share_access(connection)?;
             let stored = system_tables::keys(connection, lake, SnapshotId(snapshot_id))?;
             keys = stored.into_iter().map(|(id, key)| (id, key.columns)).collect();
@@ -125,14 +127,14 @@ impl Commit {
         repository.upload(&uploads, &waiting, self.report_progress)?;
         repository.sync_files(&files, &parent_index.paths())?;
 
-        let (catalog, index) = (std::fs::read(&file)?, format::to_json(&parent_index.next(&tables, &keys).0)?);
+        let (catalog, index) = (std::fs::read(&file)?, format::to_json(&parent_index.next(&outline, &keys).0)?);
         let first_snapshot =
             parent.as_ref().map_or(0, |parent| parent.ducklake.snapshot_id.saturating_add(1).min(snapshot_id));
         let version = Version {
             fdl: FORMAT.into(),
             id: uuid::Uuid::now_v7().to_string(),
             seq: parent.as_ref().map_or(0, |parent| parent.seq).saturating_add(1),
-            parents: base.version.iter().cloned().collect(),
+            parents,
             created_at: now_micros(),
             author: self.author.as_deref().map(Author::parse),
             message: Some(self.message.clone()),
@@ -187,11 +189,13 @@ fn publish(repository: &Repository, place: &Place, state: &mut State, attempt: B
 }
 
 fn moved(branch: &str, head: Option<&str>) -> Error {
-    let what = head.map_or("has been deleted".into(), |head| format!("has moved to version {head}"));
-    error!(
-        Conflict,
-        "the branch {} {what}. Your work is intact: commit it with branch => 'a-new-name', or check out to another path \
-         and repeat it there",
-        sql::literal(branch)
-    )
+    let branch = sql::literal(branch);
+    match head {
+        Some(head) => error!(
+            Conflict,
+            "the branch {branch} has moved to version {head}. Your work is intact: merge, then commit. That is \
+             CALL lakefront_merge with the lake and {branch}, and this call again. Or commit with branch => 'a-new-name'"
+        ),
+        None => error!(Conflict, "the branch {branch} has been deleted. Your work is intact: commit it with branch =>"),
+    }
 }

@@ -3,16 +3,15 @@
 use super::Repository;
 use super::format::is_lake_file;
 use crate::disk::sync_path;
-use crate::error::{Context, Result, bail, error};
+use crate::error::{Result, bail, error};
 use crate::fault;
 use crate::repo::frozen::File;
-use crate::storage::Condition;
 use std::collections::{BTreeSet, HashSet};
 use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-/// Files go up side by side until they reach either limit. Each is held in memory meanwhile.
+/// Files go up side by side until they reach either limit.
 const FILES_AT_ONCE: usize = 8;
 const BYTES_AT_ONCE: u64 = 64 << 20;
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
@@ -30,7 +29,7 @@ impl Repository {
             }
             // An upload that was cut short may be repeated, but a name that a user chose may be another version's.
             let is_waiting = waiting.join(&file.path).metadata().is_ok_and(|found| found.len() == file.bytes);
-            if is_waiting && (size.is_none() || is_lake_file(&file.path)) {
+            if is_waiting && (size.unwrap_or(0) == 0 || is_lake_file(&file.path)) {
                 uploads.push(file);
             } else {
                 lost.push((file, size));
@@ -52,11 +51,7 @@ impl Repository {
     }
 
     pub(super) fn upload(&self, files: &[&File], waiting: &Path, report: bool) -> Result<()> {
-        let put = |file: &File| {
-            let path = waiting.join(&file.path);
-            let content = std::fs::read(&path).context(|| format!("cannot read {}", path.display()))?;
-            self.storage.put(&self.data_key(file), content, &Condition::Always).map(drop)
-        };
+        let put = |file: &File| self.storage.upload(&self.data_key(file), &waiting.join(&file.path));
         let mut progress = Progress { files, last_report: None, report };
         let mut done = 0;
         while done < files.len() {

@@ -1,6 +1,7 @@
 //! Taking versions out of retention. Their catalogs go; their data files are left to gc.
 
 use super::format::{self, BRANCHES, EXPIRED_FILE, Expiry, Version, version_key};
+use super::graph::newest_first;
 use super::refs::Refs;
 use super::{RefKind, Repository};
 use crate::data::Row;
@@ -120,8 +121,7 @@ fn spared(
     };
     let keep = retention.keep.unwrap_or(0);
     for (branch, head) in refs.iter().filter_map(|(name, id)| Some((name.strip_prefix(BRANCHES)?, id))) {
-        let history = std::iter::successors(versions.get(head), |version| versions.get(version.parents.first()?));
-        for version in history.take(versions.len().min(keep as usize)) {
+        for version in newest_first(versions, std::slice::from_ref(head)).into_iter().take(keep as usize) {
             spare(version, format!("it is among the newest {keep} of the branch {branch}"));
         }
     }

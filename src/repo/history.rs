@@ -2,11 +2,12 @@
 
 use super::Repository;
 use super::format::{self, EXPIRED_FILE, Part, VERSION_FILE, Version, version_key};
+use super::graph::Graph;
 use super::refs::Refs;
 use super::scratch::Scratch;
 use crate::error::{Context, Result, bail};
 use crate::host::Connection;
-use crate::repo::frozen::{File, Frozen};
+use crate::repo::frozen::{File, Frozen, Placement, PrivateLake};
 use crate::storage::Entry;
 use sha2::{Digest, Sha256};
 use std::collections::BTreeMap;
@@ -63,30 +64,10 @@ impl Repository {
         if name.is_none_or(|name| name == default) && self.find(&default)?.is_none() {
             return Ok(Vec::new());
         }
-        let versions = self.ancestry(&self.resolve(name)?, 0)?;
+        let versions = Graph::new(self).history(&[self.resolve(name)?])?;
         let marks: Vec<_> = versions.iter().map(|version| version_key(&version.id, EXPIRED_FILE)).collect();
         let marks = self.storage.heads(&marks.iter().map(String::as_str).collect::<Vec<_>>())?;
         Ok(versions.into_iter().zip(marks.iter().map(Option::is_some)).collect())
-    }
-
-    /// A version and its first parents, down to `lowest_seq`.
-    pub(super) fn ancestry(&self, id: &str, lowest_seq: u64) -> Result<Vec<Version>> {
-        let mut versions = vec![self.version(id)?];
-        while let Some(child) = versions.last().filter(|child| child.seq > lowest_seq)
-            && let Some(parent) = child.parents.first()
-        {
-            let parent = self.version(parent)?;
-            // This also ends a cycle.
-            if parent.seq != child.seq - 1 {
-                bail!(
-                    Corrupt,
-                    "the seq of version {} does not follow its parent's: restore its {VERSION_FILE}",
-                    child.id
-                );
-            }
-            versions.push(parent);
-        }
-        Ok(versions)
     }
 
     /// Streams a file of a version into `out`, and fails unless it is the one that `version.json` describes.
@@ -113,6 +94,25 @@ impl Repository {
         let subject = || format!("version {} of {} is refused, so use another", version.id, self.root());
         let catalog = Frozen::open(connection, &copy).context(subject)?;
         Ok(Fetched { files: catalog.files().context(subject)?, catalog, copy, _scratch: scratch })
+    }
+
+    /// A version as a lake, or with `None` an empty lake. Files that are written to it go to `data_path`.
+    pub(super) fn private_lake<'a>(
+        &self,
+        connection: &'a Connection,
+        id: Option<&str>,
+        data_path: &str,
+    ) -> Result<PrivateLake<'a>> {
+        let fetched = id.map(|id| self.fetch(connection, &self.live_version(id)?)).transpose()?;
+        self.share_access(connection)?;
+        let placement = Placement { data_path, repository_data_path: &self.data_path() };
+        let lake = PrivateLake::of_version(connection, fetched.as_ref().map(|fetched| &fetched.catalog), &placement);
+        lake.context(|| format!("cannot read version {}", id.unwrap_or_default()))
+    }
+
+    /// As [`Repository::private_lake`], for reading what a branch, a tag or an id stands for.
+    pub(super) fn read<'a>(&self, connection: &'a Connection, name: &str) -> Result<PrivateLake<'a>> {
+        self.private_lake(connection, Some(&self.resolve(Some(name))?), &self.data_path())
     }
 
     /// Reads the refs and then every version. It is an error if a ref or a version names one that is not there.

@@ -4,8 +4,7 @@ use super::Repository;
 use super::format::{self, Version};
 use crate::error::{Context, Result};
 use crate::ids::{ColumnId, TableId};
-use crate::repo::frozen::FrozenTable;
-use crate::{sql, system_tables};
+use crate::repo::frozen::{FrozenTable, Outline};
 use serde_json::{Map, Value, json};
 use std::collections::{HashMap, HashSet};
 
@@ -33,25 +32,15 @@ impl Index {
     }
 
     /// The index of a child version.
-    pub fn next(&self, tables: &[FrozenTable], keys: &Keys) -> Self {
+    pub fn next(&self, outline: &Outline, keys: &Keys) -> Self {
         let entry = |table: &FrozenTable| {
-            let name = full_name(table);
+            let name = table.full_name();
             let entry = table_entry(&self.0["tables"][&name], table, keys.get(&table.id));
             (name, entry)
         };
-        let tables: Map<_, _> = tables.iter().filter(|table| is_users(table)).map(entry).collect();
+        let tables: Map<_, _> = outline.users_tables().map(entry).collect();
         Self(merged(&self.0, json!({"tables": tables})))
     }
-}
-
-pub(super) fn is_users(table: &FrozenTable) -> bool {
-    table.schema != system_tables::SCHEMA
-}
-
-/// `schema.table`, with quotes only where it would be misread without.
-pub(super) fn full_name(table: &FrozenTable) -> String {
-    let part = |name: &String| if name.contains(['.', '"']) { sql::identifier(name) } else { name.clone() };
-    format!("{}.{}", part(&table.schema), part(&table.name))
 }
 
 fn table_entry(old: &Value, table: &FrozenTable, key: Option<&Vec<ColumnId>>) -> Value {
@@ -66,7 +55,7 @@ fn table_entry(old: &Value, table: &FrozenTable, key: Option<&Vec<ColumnId>>) ->
         }
         entry
     });
-    let top_level = || table.columns.iter().filter(|column| column.parent.is_none());
+    let top_level = || table.columns.iter();
     let columns = top_level().map(|column| {
         let known = json!({"id": column.id, "name": column.name, "type": column.ty, "nullable": column.nullable});
         merged(old_columns.get(column.name.as_str()).unwrap_or(&&Value::Null), known)
@@ -86,7 +75,7 @@ fn table_entry(old: &Value, table: &FrozenTable, key: Option<&Vec<ColumnId>>) ->
             "columns": columns.collect::<Vec<_>>(),
             "primary_key": key.unwrap_or_default(),
             "lakefront_key": declared,
-            "renamed_columns": table.columns.iter().any(|column| column.was_renamed),
+            "renamed_columns": table.all_columns().iter().any(|column| column.was_renamed),
         }),
     )
 }

@@ -4,6 +4,7 @@
 //! it. The catalogs themselves are made by `frozen`.
 
 mod attach;
+mod changes;
 mod checkout;
 mod commit;
 mod data_files;
@@ -12,16 +13,24 @@ mod expire;
 mod format;
 mod frozen;
 mod gc;
+mod graph;
 mod history;
 mod index;
+mod merge;
+mod pairing;
 mod refs;
 mod scratch;
+mod spelling;
+mod status;
+mod work;
 mod working;
 
 pub use checkout::Checkout;
 pub use commit::Commit;
 pub use expire::Retention;
+pub use merge::{CONFLICT_COLUMNS, Merge, OnConflict};
 pub use refs::RefKind;
+pub use status::Status;
 
 use crate::error::{Context, Result, bail};
 use crate::host::Connection;

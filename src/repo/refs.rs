@@ -1,6 +1,7 @@
 //! Branches and tags: reading them, and moving them by conditional writes.
 
 use super::format::{self, BRANCHES, TAGS, check_name, is_id};
+use super::graph::Graph;
 use super::{Repository, listed};
 use crate::error::{Context, Result, bail};
 use crate::storage::{Condition, Medium};
@@ -74,29 +75,6 @@ impl Repository {
             bail!(Corrupt, "{}{full_name} is damaged: it should hold the name of a folder in versions/", self.root());
         }
         Ok((id, Condition::still(object.as_ref())))
-    }
-
-    /// The version that a branch, a tag or an id stands for. `None` is the default branch.
-    pub(super) fn resolve(&self, name: Option<&str>) -> Result<String> {
-        let name = name.map_or_else(|| self.default_branch(), |name| Ok(name.to_owned()))?;
-        match self.find(&name)? {
-            Some(id) => Ok(id),
-            None if self.refs()?.is_empty() => {
-                bail!(Invalid, "{} has no versions yet: check it out and commit", self.root())
-            }
-            None => bail!(Invalid, "{} has no branch or tag {name}: lakefront_repo_refs lists them", self.root()),
-        }
-    }
-
-    pub(super) fn find(&self, name: &str) -> Result<Option<String>> {
-        if is_id(&name.to_lowercase()) {
-            return Ok(Some(name.to_lowercase()));
-        }
-        if let Some((kind, name)) = RefKind::of(name) {
-            return self.read_ref(&kind.full_name(name)?);
-        }
-        let branch = self.read_ref(&RefKind::Branch.full_name(name)?)?;
-        if branch.is_some() { Ok(branch) } else { self.read_ref(&RefKind::Tag.full_name(name)?) }
     }
 
     pub fn refs(&self) -> Result<Refs> {
@@ -197,31 +175,41 @@ impl Repository {
         Ok(())
     }
 
-    /// Makes a branch or tag at the version of `source`, and returns that. With `force`, a branch that exists moves.
-    pub fn create_ref(&self, kind: RefKind, name: &str, source: Option<&str>, force: bool) -> Result<String> {
+    /// Makes a branch or tag at the version of `source`. A branch that exists moves forward, or with `force` anywhere.
+    /// Returns the version, and the one that a branch held before.
+    pub fn create_ref(
+        &self,
+        kind: RefKind,
+        name: &str,
+        source: Option<&str>,
+        force: bool,
+    ) -> Result<(String, Option<String>)> {
         let full_name = kind.full_name(name)?;
         let id = self.live_version(&self.resolve(source)?)?.id;
         self.check_name_is_free(kind, name)?;
         self.check_conditional_writes()?;
-        let before = if force { self.read_ref(&full_name)? } else { None };
+        let before = match self.read_ref(&full_name)?.filter(|_| kind == RefKind::Branch) {
+            Some(head) if force || Graph::new(self).reaches(std::slice::from_ref(&id), &head)? => Some(head),
+            _ => None,
+        };
         let held = self.move_ref(&full_name, before.as_deref(), &id)?;
         if held.as_ref() != Some(&id) {
             let remedy = if kind == RefKind::Tag {
                 "a tag never moves, so choose another name"
             } else {
-                "force => true moves it"
+                "merge that first, or move the branch with force => true, which drops versions from it"
             };
             bail!(Conflict, "the {} {name} already holds version {}: {remedy}", kind.word(), held.unwrap_or_default());
         }
         // Expiry marks a version and then looks at the refs, and this does the reverse, so one of the two gives way.
         if self.is_expired(&id)? {
-            match before {
-                Some(before) => self.move_ref(&full_name, Some(&id), &before).map(drop)?,
+            match &before {
+                Some(before) => self.move_ref(&full_name, Some(&id), before).map(drop)?,
                 None => self.storage.delete(&[&full_name])?,
             }
             bail!(Conflict, "version {id} expired meanwhile, and the {} was not made: choose another", kind.word());
         }
-        self.summarise(&full_name).map(|()| id)
+        self.summarise(&full_name).map(|()| (id, before))
     }
 
     /// Returns the version that it held.

@@ -1,5 +1,6 @@
 //! What a working catalog remembers, in the file beside it: its repository, its branch and the version it stands on.
 
+use super::graph::Graph;
 use super::{RefKind, Repository, format};
 use crate::disk::{FileLock, beside, sync_path};
 use crate::ducklake::working::STATE_SUFFIX;
@@ -29,6 +30,7 @@ pub(super) struct State {
 /// A version, and the state of the working catalog that equals it.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Base {
+    /// Empty if a tag or a version was checked out, until a commit names one.
     pub branch: String,
     /// `None` before the first commit.
     pub version: Option<String>,
@@ -126,10 +128,14 @@ impl Place {
 }
 
 impl Base {
+    /// Whether `catalog`, which stands on this, has anything to commit.
+    pub fn is_left_by(&self, catalog: &WorkingCatalog) -> Result<bool> {
+        Ok(catalog.fingerprint()? != self.fingerprint || !catalog.merged(self.version.as_deref())?.is_empty())
+    }
+
     /// Whether the branch, which holds `head`, has passed through this version.
     pub fn landed(&self, repository: &Repository, head: Option<&str>) -> Result<bool> {
-        let Some(head) = head else { return Ok(false) };
-        Ok(self.version.as_deref() == Some(head)
-            || repository.ancestry(head, self.seq)?.last().map(|version| &version.id) == self.version.as_ref())
+        let (Some(head), Some(version)) = (head, &self.version) else { return Ok(false) };
+        Graph::new(repository).reaches(&[head.into()], version)
     }
 }

@@ -51,6 +51,10 @@ impl Backend for Folder {
         self.write(key, &mut bytes.as_slice(), condition)
     }
 
+    fn upload(&self, key: &str, mut file: File) -> Result<()> {
+        self.write(key, &mut file, &Condition::Always).map(drop)
+    }
+
     fn list(&self, folder: &str) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
         for found in walkdir::WalkDir::new(self.0.join(folder)).min_depth(1) {

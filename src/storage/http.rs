@@ -1,12 +1,16 @@
 //! A web server. Reading needs only GET and HEAD, writing needs PUT, and listing needs WebDAV's PROPFIND.
 
-use super::remote::{Protocol, Remote, client_options, retries};
+use super::remote::{Protocol, Remote, client_options, retries, unavailable};
 use super::{Backend, Condition, Tag};
 use crate::error::{Result, bail, error, remember_secret};
 use object_store::http::{HttpBuilder, HttpStore};
 use object_store::path::Path;
 use object_store::{HeaderMap, HeaderValue};
+use std::fs::File;
+use std::io::Read;
 use url::{Host, Url};
+
+const PIECE_BYTES: u64 = 1 << 20;
 
 pub(super) struct Server {
     origin: String,
@@ -55,6 +59,24 @@ impl Server {
             .with_retry(retries())
             .build()
             .map_err(|cause| super::remote::explain(&cause))
+    }
+
+    /// One `PUT`, whose body is read from `file` as it goes.
+    pub async fn send(&self, path: &Path, mut file: File, size: u64) -> Result<()> {
+        let mut url = Url::parse(&self.origin).map_err(|cause| error!(Internal, "{cause}"))?;
+        url.path_segments_mut().map_err(|()| error!(Internal, "the URL has no path"))?.extend(path.parts());
+        let pieces = std::iter::from_fn(move || {
+            let mut piece = Vec::new();
+            let read = file.by_ref().take(PIECE_BYTES).read_to_end(&mut piece);
+            read.map(|count| (count > 0).then_some(piece)).transpose()
+        });
+        let body = reqwest::Body::wrap_stream(futures::stream::iter(pieces));
+        let client = reqwest::Client::builder().http1_only().build().map_err(|cause| unavailable(&cause))?;
+        let request = client.put(url).headers(self.headers.clone()).header("content-length", size).body(body);
+        match request.send().await.map_err(|cause| unavailable(&cause))?.status() {
+            status if status.is_success() => Ok(()),
+            status => bail!(Unavailable, "the server answered {status} to a file of {size} bytes"),
+        }
     }
 }
 

@@ -12,6 +12,7 @@ mod s3;
 use crate::error::{Context, Result, bail};
 use crate::s3::S3Options;
 use crate::sql;
+use std::fs::File;
 use std::io::Write;
 use std::ops::Range;
 use std::path::Path;
@@ -70,6 +71,7 @@ trait Backend: Send + Sync {
     fn read(&self, key: &str, range: Option<Range<u64>>, out: &mut dyn Write) -> Result<Option<Tag>>;
     fn heads(&self, keys: &[&str]) -> Result<Vec<Option<Entry>>>;
     fn put(&self, key: &str, bytes: Vec<u8>, condition: &Condition) -> Result<bool>;
+    fn upload(&self, key: &str, file: File) -> Result<()>;
     fn list(&self, folder: &str) -> Result<Vec<Entry>>;
     fn delete(&self, keys: &[&str]) -> Result<()>;
 }
@@ -136,6 +138,12 @@ impl Storage {
     /// may have happened, and so it may after `false` if a lost answer made the request go twice: read it back.
     pub fn put(&self, key: &str, bytes: Vec<u8>, condition: &Condition) -> Result<bool> {
         self.on("write", key, || self.backend.put(key, bytes, condition))
+    }
+
+    /// Copies a local file of any size, with little of it in memory. After an error a part of it may have been written.
+    pub fn upload(&self, key: &str, path: &Path) -> Result<()> {
+        let file = File::open(path).context(|| format!("cannot read {}", path.display()))?;
+        self.on("write", key, || self.backend.upload(key, file))
     }
 
     /// Whether conditional writes can be relied on, found by writing `object`, the content of `key`, back to it under

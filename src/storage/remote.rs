@@ -11,7 +11,8 @@ use object_store::{
     RetryConfig, UpdateVersion,
 };
 use std::collections::HashMap;
-use std::io::Write;
+use std::fs::File;
+use std::io::{Read, Write};
 use std::ops::Range;
 use std::time::Duration;
 use tokio::runtime::Runtime;
@@ -19,6 +20,7 @@ use tokio::runtime::Runtime;
 const CONCURRENT_REQUESTS: usize = 16;
 /// An upload gives no sign of life, so its time limit grows with its size.
 const SLOWEST_BYTES_PER_SECOND: u64 = 50_000;
+const LARGEST_IN_MEMORY: u64 = 4 << 20;
 /// From this many files on, S3 answers sooner with a listing.
 const LIST_INSTEAD_OF_HEADS: usize = 200;
 
@@ -157,6 +159,23 @@ impl Backend for Remote {
         }
     }
 
+    fn upload(&self, key: &str, mut file: File) -> Result<()> {
+        let size = file.metadata()?.len();
+        match &self.protocol {
+            Protocol::Http(server) if size > LARGEST_IN_MEMORY => {
+                // This makes the folders, and meets a refusal before much is sent.
+                self.put(key, Vec::new(), &Condition::Always)?;
+                self.wait(size, server.send(&self.path(key)?, file, size))?
+            }
+            // On S3 a working catalog has no files to upload: DuckDB writes them there itself, in parts.
+            _ => {
+                let mut bytes = Vec::new();
+                file.read_to_end(&mut bytes)?;
+                self.put(key, bytes, &Condition::Always).map(drop)
+            }
+        }
+    }
+
     fn list(&self, folder: &str) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
         self.drain(self.store.list(Some(&self.path(folder)?)), |meta| {
@@ -192,11 +211,13 @@ pub(super) fn explain(cause: &object_store::Error) -> Error {
         object_store::Error::PermissionDenied { source, .. } | object_store::Error::Unauthenticated { source, .. } => {
             error!(Invalid, "access was denied: check the credentials in s3 => or token =>. {source}")
         }
-        cause => {
-            // Why a request could not be sent is told only by the innermost cause.
-            let causes = std::iter::successors(Some(cause as &dyn std::error::Error), |cause| cause.source());
-            let (text, root) = (cause.to_string(), causes.last().map(ToString::to_string).unwrap_or_default());
-            if text.contains(&root) { error!(Unavailable, "{text}") } else { error!(Unavailable, "{text}: {root}") }
-        }
+        cause => unavailable(cause),
     }
+}
+
+/// Why a request could not be sent is told only by the innermost cause.
+pub(super) fn unavailable(cause: &dyn std::error::Error) -> Error {
+    let causes = std::iter::successors(Some(cause), |cause| cause.source());
+    let (text, root) = (cause.to_string(), causes.last().map(ToString::to_string).unwrap_or_default());
+    if text.contains(&root) { error!(Unavailable, "{text}") } else { error!(Unavailable, "{text}: {root}") }
 }

@@ -16,6 +16,7 @@ mod write_path;
 
 pub use opening::locks_folder;
 pub use options::{OpenOptions, Tuning};
+pub use settings::create_system_tables;
 pub use unopened::{open_log_only, postgres_log};
 pub use write_path::{Submission, WritePath, Written};
 

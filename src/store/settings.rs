@@ -128,7 +128,7 @@ impl Store {
 }
 
 /// Goes on from wherever an earlier attempt stopped. The core's commit routine needs these tables, so this commits without it.
-pub(super) fn create_system_tables(
+pub fn create_system_tables(
     connection: &Connection,
     attachment: &str,
     settings: &Settings,

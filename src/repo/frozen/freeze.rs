@@ -1,8 +1,8 @@
 //! From a working catalog to a frozen one.
 
 use super::{
-    Attached, Blank, CHECKOUT_KEY, FILE_TABLES, FOLDERS, LOCAL_KEYS, STORAGE_VERSION, is_inlined_table, sqlite_query,
-    sqlite_tables,
+    Attached, Blank, CHECKOUT_KEY, FILE_TABLES, FOLDERS, LOCAL_KEYS, MERGED_KEY, STORAGE_VERSION, is_inlined_table,
+    sqlite_query, sqlite_tables,
 };
 use crate::error::{Result, bail};
 use crate::host::Connection;
@@ -49,7 +49,7 @@ const OWNED: [(&str, &str, &[&str]); 4] = [
 ];
 
 /// A working catalog's SQLite file, read apart from any lake that is attached to it.
-pub struct WorkingCatalog<'a>(Attached<'a>);
+pub struct WorkingCatalog<'a>(pub(super) Attached<'a>);
 
 impl<'a> WorkingCatalog<'a> {
     pub fn open(connection: &'a Connection, file: &Path) -> Result<Self> {
@@ -63,6 +63,18 @@ impl<'a> WorkingCatalog<'a> {
         self.0.option(CHECKOUT_KEY)
     }
 
+    /// The versions that it has merged since it came to stand on `base`.
+    pub fn merged(&self, base: Option<&str>) -> Result<Vec<String>> {
+        let stored = self.0.option(MERGED_KEY)?.unwrap_or_default();
+        let mut ids = stored.split(' ');
+        Ok(if ids.next() == Some(base.unwrap_or_default()) { ids.map(String::from).collect() } else { Vec::new() })
+    }
+
+    /// The tables that have inlined rows or deletes, each with words for them.
+    pub fn inlined(&self) -> Result<Vec<(String, String)>> {
+        self.0.inlined(&sqlite_tables(&self.0)?)
+    }
+
     /// Changes whenever the lake does. `set_option` makes no snapshot, so the options are part of it.
     pub fn fingerprint(&self) -> Result<String> {
         self.0.connection.transaction(|| fingerprint(&self.0))
@@ -73,7 +85,7 @@ impl<'a> WorkingCatalog<'a> {
         let connection = self.0.connection;
         let draft = Blank::new(connection, ":memory:")?;
         let draft = &draft.catalog;
-        connection.transaction(|| self.copy_into(draft, lake))?;
+        connection.transaction(|| self.check_nothing_inlined(lake).and_then(|()| self.copy_into(draft)))?;
         keep_last_snapshot(draft)?;
         check_no_keys(draft)?;
         make_paths_relative(draft, data_path)?;
@@ -84,11 +96,15 @@ impl<'a> WorkingCatalog<'a> {
         fingerprint(draft)
     }
 
-    fn copy_into(&self, draft: &Attached, lake: &str) -> Result<()> {
+    /// `lake` is the name by which the user knows it.
+    pub fn check_nothing_inlined(&self, lake: &str) -> Result<()> {
+        let remedy = format!("run CALL ducklake_flush_inlined_data({}), and try again", sql::literal(lake));
+        self.0.check_nothing_inlined(&sqlite_tables(&self.0)?, &remedy)
+    }
+
+    pub(super) fn copy_into(&self, draft: &Attached) -> Result<()> {
         let tables = sqlite_tables(&self.0)?;
         self.0.check_format(draft)?;
-        let remedy = format!("run CALL ducklake_flush_inlined_data({}), and commit again", sql::literal(lake));
-        self.0.check_nothing_inlined(&tables, &remedy)?;
         for table in tables.iter().filter(|table| table.starts_with("ducklake_") && !is_inlined_table(table)) {
             let source = sqlite_query(&self.0, &format!("SELECT * FROM {}", sql::identifier(table)));
             let target = draft.table(table);
@@ -98,7 +114,7 @@ impl<'a> WorkingCatalog<'a> {
     }
 }
 
-fn fingerprint(catalog: &Attached) -> Result<String> {
+pub(super) fn fingerprint(catalog: &Attached) -> Result<String> {
     let snapshot: i64 =
         catalog.connection.value(&catalog.sql("SELECT max(snapshot_id) FROM {db}.ducklake_snapshot"))?;
     let options: String = catalog.connection.value(&format!(

@@ -1,15 +1,25 @@
 //! Catalogs as files: a working catalog frozen into a DuckDB file, and such a file thawed into a working catalog.
 //!
-//! This module reads and writes the catalog's tables directly, and never a Parquet file.
+//! This module reads and writes the catalog's tables directly. Rows are left to DuckLake, on a [`PrivateLake`].
 
+mod alter;
 mod contents;
 mod freeze;
+mod load;
+mod outline;
+mod private;
+mod splice;
 mod thaw;
 
-pub use contents::{File, FrozenColumn, FrozenTable};
+pub use contents::File;
 pub use freeze::WorkingCatalog;
+pub use outline::{
+    DataFile, Definition, FrozenColumn, FrozenSchema, FrozenTable, Item, ItemName, Outline, SortKey, full_name,
+};
+pub use private::PrivateLake;
 pub use thaw::Placement;
 
+use crate::data::Row;
 use crate::error::{Result, bail};
 use crate::host::Connection;
 use crate::sql;
@@ -21,8 +31,25 @@ pub const STORAGE_VERSION: &str = "v1.5.0";
 /// Ties a working catalog to the state file beside it.
 const CHECKOUT_KEY: &str = "lakefront_checkout";
 
+/// The version that a working catalog stood on at its last merge, and then those that it had merged, between spaces.
+const MERGED_KEY: &str = "lakefront_merged";
+
+/// The tag of a table that has, as JSON by column id, the [`FrozenColumn::origins`] that merges have given its columns.
+const ORIGINS_TAG: &str = "lakefront_origins";
+
 /// Stored options that belong to one copy of a catalog, and do not pass from version to version.
-const LOCAL_KEYS: &str = "'data_path', 'data_inlining_row_limit', 'delete_older_than', 'lakefront_checkout'";
+const LOCAL_KEYS: &str =
+    "'data_path', 'data_inlining_row_limit', 'delete_older_than', 'lakefront_checkout', 'lakefront_merged'";
+
+/// The tables of a catalog of format 1.0, each after `ducklake_`.
+const CATALOG_TABLES: &str = "metadata snapshot snapshot_changes schema table view tag column_tag data_file
+    file_column_stats file_variant_stats delete_file column table_stats table_column_stats partition_info partition_column
+    file_partition_value files_scheduled_for_deletion inlined_data_tables column_mapping name_mapping schema_versions macro
+    macro_impl macro_parameters sort_info sort_expression";
+
+fn catalog_tables() -> impl Iterator<Item = String> {
+    CATALOG_TABLES.split_whitespace().map(|name| format!("ducklake_{name}"))
+}
 
 /// A frozen catalog, attached for reading.
 pub struct Frozen<'a>(Attached<'a>);
@@ -61,6 +88,10 @@ impl<'a> Attached<'a> {
         template.replace("{db}", &format!("{}.main", self.name))
     }
 
+    fn rows(&self, template: &str) -> Result<Vec<Row>> {
+        self.connection.rows(&self.sql(template))
+    }
+
     fn option(&self, key: &str) -> Result<Option<String>> {
         let (table, key) = (self.table("ducklake_metadata"), sql::literal(key));
         self.connection.value(&format!("SELECT value FROM {table} WHERE key = {key} AND scope IS NULL"))
@@ -94,6 +125,15 @@ impl<'a> Attached<'a> {
 
     /// Refuses a catalog whose last snapshot has rows or deletes that are in no file. `tables` are all its tables.
     fn check_nothing_inlined(&self, tables: &[String], remedy: &str) -> Result<()> {
+        match self.inlined(tables)?.first() {
+            Some((name, what)) => bail!(Invalid, "the table {name} has {what}, which a version cannot hold: {remedy}"),
+            None => Ok(()),
+        }
+    }
+
+    /// The name of each table that has some, and words for them.
+    fn inlined(&self, tables: &[String]) -> Result<Vec<(String, String)>> {
+        let mut found = Vec::new();
         let candidates = self.connection.rows(&self.sql(
             "SELECT t.table_name, i.table_name, true
              FROM {db}.ducklake_table t JOIN {db}.ducklake_inlined_data_tables i USING (table_id)
@@ -114,10 +154,10 @@ impl<'a> Attached<'a> {
             let count: i64 =
                 self.connection.value(&format!("SELECT count(*) FROM {} WHERE {live}", self.table(&inlined)))?;
             if count > 0 {
-                bail!(Invalid, "the table {name} has inlined {what} ({count}), which a version cannot hold: {remedy}");
+                found.push((name, format!("inlined {what} ({count})")));
             }
         }
-        Ok(())
+        Ok(found)
     }
 }
 
@@ -129,8 +169,8 @@ impl Drop for Attached<'_> {
 
 /// An empty catalog of format 1.0, made by DuckLake itself.
 struct Blank<'a> {
-    // Declared first: detaching the lake detaches its catalog.
-    _lake: Attached<'a>,
+    // Declared first: detaching a lake detaches its catalog.
+    lakes: Vec<Attached<'a>>,
     catalog: Attached<'a>,
 }
 
@@ -143,7 +183,7 @@ impl<'a> Blank<'a> {
             let options = sql::list(format.into_iter().chain([options.as_str()]).map(String::from));
             Attached::new(connection, &format!("ducklake:{path}"), &options)
         })?;
-        Ok(Self { _lake: lake, catalog: Attached { connection, name } })
+        Ok(Self { lakes: vec![lake], catalog: Attached { connection, name } })
     }
 }
 

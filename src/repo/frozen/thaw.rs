@@ -1,23 +1,22 @@
 //! From a frozen catalog to a working one.
 
-use super::{Attached, Blank, CHECKOUT_KEY, FILE_TABLES, FOLDERS, Frozen, sqlite_tables};
+use super::{Attached, Blank, CHECKOUT_KEY, FILE_TABLES, FOLDERS, Frozen, catalog_tables};
 use crate::error::{Result, bail};
 use crate::host::Connection;
 use crate::sql;
 use std::path::Path;
 
-/// Where a new working catalog finds its files.
+/// Where a copy of a catalog finds its files.
 pub struct Placement<'a> {
     /// Where it writes new files.
     pub data_path: &'a str,
     /// Where the files of the version are.
     pub repository_data_path: &'a str,
-    pub checkout: &'a str,
 }
 
 impl Placement<'_> {
     /// Makes a working catalog at `file`: a copy of `frozen`, or else an empty lake.
-    pub fn thaw(&self, connection: &Connection, frozen: Option<&Frozen>, file: &Path) -> Result<()> {
+    pub fn thaw(&self, connection: &Connection, frozen: Option<&Frozen>, file: &Path, checkout: &str) -> Result<()> {
         crate::ducklake::load_sqlite(connection)?;
         let blank = Blank::new(connection, &format!("sqlite:{}", file.to_string_lossy()))?;
         let working = &blank.catalog;
@@ -35,11 +34,11 @@ impl Placement<'_> {
             if working.option("hive_file_pattern")?.is_none() {
                 add("hive_file_pattern", "false")?;
             }
-            add(CHECKOUT_KEY, self.checkout)
+            add(CHECKOUT_KEY, checkout)
         })
     }
 
-    fn copy(&self, frozen: &Attached, working: &Attached) -> Result<()> {
+    pub(super) fn copy(&self, frozen: &Attached, working: &Attached) -> Result<()> {
         let connection = working.connection;
         frozen.check_format(working)?;
         let found = connection.rows(&format!(
@@ -47,12 +46,11 @@ impl Placement<'_> {
             frozen.name
         ))?;
         let found = found.iter().map(|row| row.get(0)).collect::<Result<Vec<String>>>()?;
-        let tables = sqlite_tables(working)?;
-        if let Some(missing) = tables.iter().find(|table| !found.contains(table)) {
+        if let Some(missing) = catalog_tables().find(|table| !found.contains(table)) {
             bail!(Corrupt, "the catalog has no table {missing}: check out another version");
         }
         frozen.check_nothing_inlined(&found, "ask its publisher to flush them and commit again")?;
-        for table in tables {
+        for table in catalog_tables() {
             let (source, target) = (frozen.table(&table), working.table(&table));
             let rows = match table.as_str() {
                 "ducklake_files_scheduled_for_deletion" | "ducklake_inlined_data_tables" => continue,
