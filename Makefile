@@ -135,8 +135,8 @@ sources: build/postgres-10/bin/initdb build/postgres-18/bin/initdb
 build/postgres-%/bin/initdb:
 	$(CONDA) "$(CURDIR)/build/postgres-$*" postgresql=$*
 
-# Other hosts for the one binary: two later shells, an engine that is too old, and Node. Then clients of the HTTP server.
-clients: $(addprefix build/engines/,duckdb-cli/1.5.6 duckdb-cli/2.0.1 duckdb/1.4.4) build/node/node_modules \
+# Other hosts for the one binary: two later shells, an engine that is too old, Node and dbt. Then clients of the HTTP server.
+clients: $(addprefix build/engines/,duckdb-cli/1.5.6 duckdb-cli/2.0.1 duckdb/1.4.4) build/node/node_modules build/dbt/bin/dbt \
   $(if $(shell command -v promtool),,build/prometheus/bin/promtool)
 
 build/prometheus/bin/promtool:
@@ -150,6 +150,11 @@ build/engines/%: | runtime
 
 build/node/node_modules: | $(if $(shell command -v npm),,build/nodejs/bin/npm)
 	PATH="$$PATH:$(CURDIR)/build/nodejs/bin" npm install --silent --prefix build/node @duckdb/node-api@1.5.5-r.5
+
+# In a venv of its own, as it pins packages that the other tools need newer.
+build/dbt/bin/dbt:
+	$(PYTHON) -m venv build/dbt
+	build/dbt/bin/python -m pip install --quiet -r requirements-dbt.txt
 
 build/nodejs/bin/npm:
 	$(CONDA) "$(CURDIR)/build/nodejs" nodejs

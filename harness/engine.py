@@ -54,6 +54,11 @@ def extension_directory(names: tuple[str, ...] = STOCK_EXTENSIONS) -> Path:
     return directory
 
 
+def node_environment() -> dict[str, str]:
+    """The variables under which `node` runs, and finds DuckDB's client."""
+    return {"NODE_PATH": str(BUILD / "node/node_modules"), "PATH": f"{os.environ['PATH']}:{BUILD / 'nodejs/bin'}"}
+
+
 def spare_busy_cores() -> None:
     if sys.platform == "linux":
         # DuckDB's caller spins while another thread has its task. On busy cores that doubles the cost of a test. Under

@@ -1,23 +1,26 @@
-"""Runs the SQL and Python examples of each page of the manual. docs/contributing.md gives the convention."""
+"""Runs the examples of each page of the manual. docs/contributing.md gives the convention."""
 
+import contextlib
 import os
 import re
 import shutil
 import sys
 import textwrap
 from dataclasses import dataclass
+from pathlib import Path
 
 import duckdb
 import pytest
+from terminal import Terminal
 
 from harness import Child, connect, rows
 from harness.engine import ROOT, extension_directory, extension_file
-from harness.network import LOOPBACK
+from harness.network import LOOPBACK, free_port
 
-FENCE = re.compile(r"^( *)```(sql|python)\b(.*)\n((?s:.*?))^\1```", re.MULTILINE)
-MARKS = ("", "new", "error", "fragment")
+FENCE = re.compile(r"^( *)```(sql|python|console|sh|js|yaml)\b(.*)\n((?s:.*?))^\1```", re.MULTILINE)
+KINDS = re.compile(r"sql (new|error)?|python (new)?|console |\w+ file=[\w./]+")
 ELSEWHERE = re.compile(
-    r"\b(?!s3:|file:|postgres(ql)?:///)\w+://|\b(host|hostaddr|port)=|(?i:FROM community)"
+    r"\b(?!s3:|file:|duckdb:|postgres(ql)?:///|http://localhost:8470)\w+://|\b(host|hostaddr|port)=|(?i:FROM community)"
     r"|(?i:\bendpoint\b(?!\W*localhost:9000))|\bs3 *=> *\{(?![^}]*localhost:9000)"
 )
 
@@ -50,7 +53,7 @@ def install_in(home):
         (folder / file.name).symlink_to(file)
 
 
-def run_examples(_, name, folder, page):
+def run_examples(_, name, folder, page, port):
     """In a child process, whose folder and `duckdb.connect` may be changed."""
     os.chdir(folder)
     del sys.modules["pandas"]  # Other children do without.
@@ -58,21 +61,33 @@ def run_examples(_, name, folder, page):
     usual_connect = duckdb.connect
     duckdb.connect = lambda *given, config=(), **named: usual_connect(*given, config=offline | dict(config), **named)
     names = {"__name__": "__main__"}
-    for example in page:
-        if example.mark == "new":
-            close(names)
-        if "db" not in names:
-            names["db"] = duckdb.connect(config={"allow_unsigned_extensions": "true"})
-            names["db"].load_extension("lakefront")
-        try:
-            if example.language == "python":
-                exec(compile("\n" * (example.line - 1) + example.code, name, "exec"), names)
-            else:
-                run_sql(names["db"], example)
-        except Exception as error:
-            error.add_note(f"In the example at {name}:{example.line}")
-            raise
+    with contextlib.closing(Terminal(folder.parent, port)) as terminal:
+        for example in page:
+            try:
+                run_example(example, name, names, terminal)
+            except Exception as error:
+                error.add_note(f"In the example at {name}:{example.line}")
+                raise
     close(names)
+
+
+def run_example(example, name, names, terminal):
+    if example.mark.startswith("file="):
+        (file := Path(example.mark.removeprefix("file="))).parent.mkdir(exist_ok=True)
+        file.write_text(example.code)
+        return
+    if example.language == "console":
+        terminal.type(example.code)
+        return
+    if example.mark == "new":
+        close(names)
+    if "db" not in names:
+        names["db"] = duckdb.connect(config={"allow_unsigned_extensions": "true"})
+        names["db"].load_extension("lakefront")
+    if example.language == "python":
+        exec(compile("\n" * (example.line - 1) + example.code, name, "exec"), names)
+    else:
+        run_sql(names["db"], example)
 
 
 def run_sql(db, example):
@@ -96,10 +111,12 @@ def close(names):
 @pytest.fixture
 def run_page(tmp_path, request):
     def run(name, text):
-        page, home, folder = examples(text), tmp_path / "home", tmp_path / "work"
+        page, home, folder, port = examples(text), tmp_path / "home", tmp_path / "work", free_port()
         for example in page:
-            assert example.mark in MARKS, f"{name}:{example.line}: unknown mark `{example.mark}`"
+            kind = f"{example.language} {example.mark}"
+            assert KINDS.fullmatch(kind), f"{name}:{example.line}: unknown mark `{kind}`"
             assert not ELSEWHERE.search(example.code), f"{name}:{example.line}: the example names another server"
+            example.code = example.code.replace(":8470", f":{port}")
         install_in(home)
         shutil.copytree(ROOT / "examples", folder / "examples")
         (folder / "build").mkdir()
@@ -121,7 +138,7 @@ def run_page(tmp_path, request):
             environment |= point_at(request.getfixturevalue("s3"), page, home)
         reader = Child(lakefront=False, env=environment)
         request.addfinalizer(reader.kill)
-        reader.call(run_examples, name, folder, page)
+        reader.call(run_examples, name, folder, page, port)
 
     return run
 
@@ -142,6 +159,23 @@ def point_at(s3, page, home):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_examples_run(page, run_page):
     run_page(str(page.relative_to(ROOT)), page.read_text())
+
+
+def test_links_lead_somewhere():
+    def prose(page):
+        return re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+
+    def anchors(page):
+        headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+        return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+    broken = []
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose(page)):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []
 
 
 def test_the_convention(run_page):
@@ -176,6 +210,8 @@ def test_the_convention(run_page):
         ("sql\nFROM nowhere; SELECT 1", "page.md:2"),
         ("python\n1 / 0", "page.md:2"),
         ("sql error\nSELECT 1", "was to fail"),
+        ("console\n$ false", "page.md:2"),
+        ("console\n$ echo one\ntwo", "page.md:2"),
         ("sql skip\nSELECT 1", "unknown mark"),
         ("sql\nSELECT 'https://example.com'", "another server"),
         ("sql\nSELECT 'postgres:host=db'", "another server"),

@@ -4,6 +4,7 @@
 //! engine's version can be checked, has no panic guard, and hides the raw handles that the pool needs.
 
 use super::handle::{Owned, borrowed_text, c_message};
+use super::holders::Holders;
 use super::logical_type::LogicalType;
 use super::stage::Stage;
 use super::{
@@ -121,7 +122,8 @@ unsafe fn load(info: ffi::duckdb_extension_info, access: &ffi::duckdb_extension_
         if api.is_null() {
             return Ok(false);
         }
-        check_engine(&(*api).duckdb_library_version.map(|version| borrowed_text(version())).unwrap_or_default())?;
+        let engine = (*api).duckdb_library_version.map(|version| borrowed_text(version())).unwrap_or_default();
+        check_engine(&engine)?;
         let version = API_VERSION.to_string_lossy();
         let has_api =
             ffi::duckdb_rs_extension_api_init(info, access, &version).map_err(|cause| error!(Internal, "{cause}"))?;
@@ -134,7 +136,7 @@ unsafe fn load(info: ffi::duckdb_extension_info, access: &ffi::duckdb_extension_
         let connections =
             (0..Pool::SIZE).map(|_| Connection::open(*database, shared.clone())).collect::<Result<Vec<_>>>()?;
         table_function::register(&connections[0], shared.stage.clone(), Stage::function())?;
-        Host { pool: Pool::new(shared, connections)?, database: *database }
+        Host { pool: Pool::new(shared, connections, Holders::find(&engine, *database))?, database: *database }
     };
     start(&host).inspect_err(|_| host.pool.close(std::time::Duration::ZERO))?;
     Ok(true)

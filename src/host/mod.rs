@@ -13,6 +13,7 @@ mod direct;
 mod entry;
 mod fork;
 mod handle;
+mod holders;
 mod interrupt;
 pub mod libpq;
 mod logical_type;

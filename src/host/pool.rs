@@ -2,6 +2,7 @@
 
 use super::context::ClientContext;
 use super::fork::InUse;
+use super::holders::Holders;
 use super::settings::{Required, Requirement, Requirements};
 use super::{Connection, Shared};
 use crate::error::{Result, bail, error};
@@ -28,6 +29,8 @@ pub struct Pool {
 }
 
 struct State {
+    /// It is good for as long as `plain` is there.
+    holders: Option<Holders>,
     idle: Vec<Connection>,
     /// What `Pool::plain` belongs to.
     plain: Option<Connection>,
@@ -48,11 +51,11 @@ pub struct PooledConnection {
 impl Pool {
     pub const SIZE: usize = 64;
 
-    pub(super) fn new(shared: Arc<Shared>, mut idle: Vec<Connection>) -> Result<Arc<Self>> {
+    pub(super) fn new(shared: Arc<Shared>, mut idle: Vec<Connection>, holders: Option<Holders>) -> Result<Arc<Self>> {
         let plain = idle.pop();
         idle.iter().try_for_each(|connection| connection.pin_settings(true))?;
         let context = RwLock::new(plain.as_ref().map(Connection::context));
-        let state = Mutex::new(State { idle, plain, busy: Vec::new(), closed: false, emptied: false });
+        let state = Mutex::new(State { holders, idle, plain, busy: Vec::new(), closed: false, emptied: false });
         let (returned, requirements) = Default::default();
         let pool = Arc::new(Self { state, returned, shared, plain: context, requirements });
         pool.shared.pool.get_or_init(|| Arc::downgrade(&pool));
@@ -114,6 +117,11 @@ impl Pool {
         self.plain.read().as_ref()?.setting(name)
     }
 
+    /// How many connections and handles keep the database open, ours included. `None` if this engine does not show it.
+    pub fn holders(&self) -> Option<usize> {
+        self.state.lock().holders.as_ref().map(Holders::count)
+    }
+
     /// Fails in a forked child that may not use the database.
     pub fn check_owner(&self) -> Result<()> {
         self.shared.owner.check()
@@ -143,6 +151,7 @@ impl Pool {
         self.returned.notify_all();
         self.returned.wait_while_for(&mut state, |state| !state.busy.is_empty(), limit);
         state.emptied = true;
+        state.holders = None;
         let connections = (std::mem::take(&mut state.idle), state.plain.take());
         drop(state);
         self.plain.write().take();

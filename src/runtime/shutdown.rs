@@ -103,7 +103,13 @@ impl Database {
             let connection = self.pool.get_unchecked()?;
             let leaked = self.leaked_connections(&connection)?;
             let count = connection.batch("FROM duckdb_connection_count()")?.columns[0].value(0)?;
+            // In Python the last connection takes the handle with it, and what is left holds no more than a result.
+            let has_handle = || {
+                connection.setting(PYTHON_SCANS).is_none()
+                    && self.pool.holders().is_some_and(|holders| holders > Pool::SIZE + leaked)
+            };
             Ok(count == (Pool::SIZE + leaked).into()
+                && !has_handle()
                 && self.leaked_connections(&connection)? == leaked
                 && connection.setting(KEEP_ALIVE).as_deref() != Some("true"))
         };

@@ -2,7 +2,7 @@
 const { DuckDBInstance, structValue } = require("@duckdb/node-api");
 const { setTimeout: sleep } = require("node:timers/promises");
 
-async function main({ extensions, setup, requests }) {
+async function main({ extensions, requests, closes }) {
   const database = await DuckDBInstance.create(":memory:", {
     allow_unsigned_extensions: "true",
     autoinstall_known_extensions: "false",
@@ -19,12 +19,16 @@ async function main({ extensions, setup, requests }) {
       connection.closeSync();
     }
   };
-  const answers = [await request(setup)];
+  const answers = [];
   for (const [sql, ...rows] of requests) {
-    await sleep(700); // Long enough for lakefront to see that no connection is left.
     answers.push(await request(sql, rows));
+    await sleep(500); // Long enough for lakefront to see that no connection is left.
   }
   console.log(JSON.stringify(answers));
+  if (closes) {
+    database.closeSync();
+    process.stdin.resume(); // Lives on until the test has looked at the lake.
+  }
 }
 
 main(JSON.parse(process.argv[2]));
