@@ -61,7 +61,10 @@ host::direct_entry_points!(functions::direct::handle);
 
 /// Runs on `LOAD`, once for each database.
 fn load(host: &host::Host) -> error::Result<()> {
-    host.add_flag(runtime::KEEP_ALIVE, c"Keeps lakes open until lakefront_close, even if the host has let go of the database")?;
+    host.add_flag(
+        runtime::KEEP_ALIVE,
+        c"Keeps lakes open until lakefront_close, even if the host has let go of the database",
+    )?;
     let database = runtime::Database::new(host.pool.clone());
     functions::register(host, &database)?;
     database.start_monitor()

@@ -111,7 +111,8 @@ def test_values_of_every_type_stay_as_they_are(repo):
     table = f"SELECT range AS filename, 0 AS rowid, 0 AS change_type, {odd}, e.* FROM range(3), ({golden.EVERY_TYPE}) e"
     change = "SET zero = 0.0, month = INTERVAL 1 MONTH, anything = '1'::VARIANT WHERE filename = 1"
     both = "UPDATE lake.t {0}; UPDATE lake.u {0}".format
-    first = f"CREATE TABLE lake.t AS {table}; CREATE TABLE lake.u AS {table}; CALL lakefront_set_key('lake', 't', ['filename'])"
+    first = f"CREATE TABLE lake.t AS {table}; CREATE TABLE lake.u AS {table};"
+    first += "CALL lakefront_set_key('lake', 't', ['filename'])"
     db = diverge(
         repo, first, "DELETE FROM lake.t WHERE filename = 2; DELETE FROM lake.u WHERE filename = 2", both(change)
     )
@@ -145,7 +146,13 @@ def test_parts_of_nested_columns_merge(repo):
 
 # Our statement and theirs, the conflict, a query, and what it gives after 'ours' and after 'theirs'.
 CONFLICTS = {
-    "table_dropped": ("DROP TABLE lake.t", "DELETE FROM lake.t WHERE id = 1", "SHOW TABLES FROM lake.main", [], [("t",)]),
+    "table_dropped": (
+        "DROP TABLE lake.t",
+        "DELETE FROM lake.t WHERE id = 1",
+        "SHOW TABLES FROM lake.main",
+        [],
+        [("t",)],
+    ),
     "table_added": (
         "CREATE TABLE lake.x AS SELECT 1",
         "CREATE TABLE lake.x AS SELECT 2",

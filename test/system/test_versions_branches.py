@@ -108,8 +108,9 @@ def test_the_diff_shows_every_definition(repo):
         db,
         """CREATE OR REPLACE VIEW lake.v AS SELECT id FROM lake.t; CREATE VIEW lake.w AS SELECT 2; DROP MACRO lake.m;
         CALL lakefront_set_key('lake', 't', ['id'], order_by => 'n'); ALTER TABLE lake.t ALTER n SET DEFAULT 5;
-        ALTER TABLE lake.t SET PARTITIONED BY (id); ALTER TABLE lake.t SET SORTED BY (n); COMMENT ON TABLE lake.t IS 'Hi';
-        CREATE SCHEMA lake.s; CALL lake.set_option('parquet_compression', 'zstd')""",
+        ALTER TABLE lake.t SET PARTITIONED BY (id); ALTER TABLE lake.t SET SORTED BY (n);
+        COMMENT ON TABLE lake.t IS 'Hi'; CREATE SCHEMA lake.s;
+        CALL lake.set_option('parquet_compression', 'zstd')""",
     )
     repo.commit(db)
     assert [row[:5] for row in repo.call(db, "diff", "main~1", "main")] == [
