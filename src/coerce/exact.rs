@@ -40,7 +40,8 @@ pub fn has_more_digits(text: &str, kept: usize) -> bool {
     fraction.take_while(u8::is_ascii_digit).skip(kept).any(|digit| digit != b'0')
 }
 
-fn is_cut(text: &str, ty: &Type) -> bool {
+/// Whether a cast to `ty` would round or cut the value that this text spells.
+pub fn is_cut(text: &str, ty: &Type) -> bool {
     let is_nonzero = |text: &str| text.bytes().any(|digit| matches!(digit, b'1'..=b'9'));
     let time = text.find(':').map_or("", |colon| text.get(colon.saturating_sub(2)..).unwrap_or_default());
     let has_offset = || time.split_once(['+', '-']).is_some_and(|(_, offset)| is_nonzero(offset));

@@ -9,7 +9,7 @@ mod numbers;
 mod spelling;
 
 pub use cast::Caster;
-pub use exact::{has_more_digits, is_too_long_for_double};
+pub use exact::{has_more_digits, is_cut, is_too_long_for_double};
 pub use faithful::{check_faithful, check_partition, check_type};
 pub use native::parse;
 pub use numbers::with_plain_zeros;

@@ -54,15 +54,20 @@ impl Mirror<'_> {
         let (position, named) =
             (source.after_all_commits()?, tables.map(|_| wanted.iter().map(key).collect::<Vec<_>>()));
         let is_stored = |state: &State| {
-            let runs = |table: &Mirrored| !matches!(table.phase, Phase::Stopped(_));
+            let runs = |table: &Mirrored| !table.is_stopped();
             let names = named.clone().unwrap_or_else(|| state.tables.keys().cloned().collect());
             state.life == Life::Active && names.iter().all(|name| state.tables.get(name).is_some_and(runs))
         };
+        let stopped = known.iter().flat_map(|state| state.tables.values()).filter(|table| table.is_stopped());
+        let mut gone = Vec::new();
+        for table in stopped {
+            gone.extend(source.describe("", &[&table.source])?.pop().flatten().is_none().then(|| table.source.clone()));
+        }
         let mut state = known.filter(is_stored);
         if state.is_none() {
             self.create_state_table()?;
             let edit = Edit { message: "define a mirror", flushes: true, ..Edit::default() };
-            state = self.edit(edit, |work, state| self.define(work, state, &wanted, named.as_deref()))?;
+            state = self.edit(edit, |work, state| self.define(work, state, [&wanted, &gone], named.as_deref()))?;
         }
         let slot = state.ok_or_else(|| error!(Internal, "a mirror without a state"))?.slot;
         Ok(Goal { slot, position, tables: named })
@@ -79,11 +84,12 @@ impl Mirror<'_> {
         self.store.check_writable()
     }
 
+    /// `gone` are the stopped tables that the source no longer has.
     fn define(
         &self,
         work: &Work,
         stored: &mut Option<State>,
-        wanted: &[(String, String)],
+        [wanted, gone]: [&[(String, String)]; 2],
         named: Option<&[String]>,
     ) -> Result<()> {
         let lost = stored.take_if(|state| state.life == Life::Lost).map(|state| state.tables).unwrap_or_default();
@@ -91,9 +97,10 @@ impl Mirror<'_> {
         if state.life == Life::Dropping {
             bail!(Invalid, "it is half dropped: call lakefront_drop_mirror again");
         }
-        // A stopped table leaves the mirror once the user has dropped it from the lake.
+        // A stopped table leaves the mirror once the user has dropped it from the lake, or if it never got there, from the source.
         state.tables.retain(|_, table| {
-            !matches!(table.phase, Phase::Stopped(_)) || table.find(&work.position.schema).is_some()
+            let is_awaited = table.description.is_none() && !gone.contains(&table.source);
+            !table.is_stopped() || is_awaited || table.find(&work.position.schema).is_some()
         });
         let mut others = read_all(work.store, work.connection, work.position)?;
         others.retain(|name, other| name != self.name && other.life != Life::Lost);
@@ -119,7 +126,7 @@ impl Mirror<'_> {
             state.tables.insert(name, Mirrored { phase: Phase::Copying, ..table });
         }
         for (name, table) in &mut state.tables {
-            if matches!(table.phase, Phase::Stopped(_)) && named.is_none_or(|named| named.contains(name)) {
+            if table.is_stopped() && named.is_none_or(|named| named.contains(name)) {
                 table.phase = Phase::Copying;
             }
         }
@@ -162,8 +169,12 @@ impl Mirror<'_> {
     /// Returns whether there was such a mirror. Other processes stop following it by themselves.
     pub fn remove(&self, settings: &Settings, stop_follower: impl FnOnce()) -> Result<bool> {
         self.store.check_writable()?;
-        let Some(state) = self.read()?.filter(|state| state.life != Life::Lost) else { return Ok(false) };
+        let Some(state) = self.read()? else { return Ok(false) };
         let (mut source, slot) = (Source::connect(settings, &check_interrupt)?, &state.slot);
+        // Its slot may only have seemed lost, to a call that named another server.
+        if state.life == Life::Lost && source.slot(slot)?.is_none() {
+            return Ok(false);
+        }
         let is_lost = state.life == Life::Active && state.base > 0 && source.sound_slot(slot)?.is_none();
         stop_follower();
         let set_life = |life: Option<Life>| {

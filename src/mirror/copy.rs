@@ -129,7 +129,7 @@ fn store(term: &mut Term, name: &str, table: &Table, Piece { texts, is_first, fo
         if let Some(texts) = &texts {
             // The source vouches for the key, so these are plain inserts.
             let unkeyed = Arc::new(Table { key: Vec::new(), order_by: None, ..Table::clone(table) });
-            let net = Net::of(&texts.changes(work.connection, mirrored.description()?, &unkeyed)?)?;
+            let net = Net::of(&texts.changes(&work.aside, mirrored.description()?, &unkeyed)?)?;
             pending::apply(
                 work.connection,
                 work.attachment,

@@ -30,6 +30,8 @@ pub struct Description {
     unpublished_changes: i64,
     /// The file of the table, or of each partition, by its id. A rewrite or a truncate makes a new one.
     pub files: BTreeMap<u32, u32>,
+    /// The transaction that attached each partition, by its id. What changes while one is detached is not sent.
+    attachments: BTreeMap<u32, String>,
     /// The id of each row of `pg_publication_rel` that has it, with the publication and the table or partition.
     memberships: Vec<(u32, String, u32)>,
 }
@@ -48,6 +50,8 @@ pub struct Attribute {
     missing: Option<String>,
     /// An enum's, each after its id.
     labels: Vec<String>,
+    /// The numbers of a composite type's attributes.
+    parts: Vec<i16>,
 }
 
 pub enum Change {
@@ -92,6 +96,9 @@ const DESCRIBE: &str = "
                 SELECT coalesce(sum(pg_stat_get_tuples_updated(oid) + pg_stat_get_tuples_deleted(oid)), 0)
                 FROM leaves WHERE NOT is_identified),
             'files', coalesce((SELECT json_object_agg(oid, relfilenode::int8) FROM leaves), '{}'),
+            'attachments', coalesce(
+                (SELECT json_object_agg(inhrelid, i.xmin::text) FROM pg_inherits i JOIN tree ON inhrelid = tree.oid
+                 WHERE tree.oid <> c.oid), '{}'),
             'memberships', ARRAY(
                 SELECT json_build_array(r.oid::int8, pubname, prrelid::int8)
                 FROM pg_publication_rel r JOIN pg_publication p ON p.oid = prpubid
@@ -100,7 +107,10 @@ const DESCRIBE: &str = "
                 SELECT json_build_object(
                     'number', attnum, 'name', attname, 'type_id', base.id::int8, 'modifier', base.modifier,
                     'dimensions', greatest(base.dimensions, attndims), 'version', a.xmin::text, 'missing', {missing},
-                    'labels', ARRAY(SELECT e.oid || ' ' || enumlabel FROM pg_enum e WHERE enumtypid = base.id ORDER BY 1))
+                    'labels', ARRAY(SELECT e.oid || ' ' || enumlabel FROM pg_enum e WHERE enumtypid = base.id ORDER BY 1),
+                    'parts', ARRAY(
+                        SELECT p.attnum FROM pg_type t JOIN pg_attribute p ON p.attrelid = typrelid
+                        WHERE t.oid = base.id AND p.attnum > 0 AND NOT p.attisdropped ORDER BY 1))
                 FROM pg_attribute a, LATERAL (
                     WITH RECURSIVE chain(id, modifier, dimensions, depth) AS (
                         SELECT atttypid, atttypmod, 0, 0 UNION ALL
@@ -226,8 +236,9 @@ impl Source<'_> {
         let is_rewritten = old.files.iter().any(|(id, file)| new.files.get(id) != Some(file));
         let is_altered =
             new.columns.iter().any(|new| old.column(new.number).is_none_or(|old| old.version != new.version));
-        // Version 10 does not send a truncate.
-        if is_rewritten && (is_altered || self.version == 10)
+        // Version 10 does not send a truncate, and a partition may have been unlogged for a while.
+        if is_rewritten && (is_altered || self.version == 10 || new.is_partitioned)
+            || old.attachments.iter().any(|(id, attached)| new.attachments.get(id) != Some(attached))
             || old.files.keys().any(|id| !new.files.contains_key(id))
             || !keeps_values(old, new, names)
         {
@@ -258,6 +269,7 @@ fn keeps_values(old: &Description, new: &Description, names: &Names) -> bool {
         _ if names.get(&column.name).is_some_and(|number| *number != column.number) => false,
         Some(was) => {
             types::spells_alike(&lake_type(was), &lake_type(column))
+                && was.parts == column.parts
                 && was.labels.iter().all(|label| column.labels.contains(label))
         }
         None => column.missing().is_none_or(|text| types::can_be_default(&text, &lake_type(column))),
@@ -310,6 +322,14 @@ impl Description {
 }
 
 impl Attribute {
+    pub fn is_enum(&self) -> bool {
+        self.dimensions == 0 && !self.labels.is_empty()
+    }
+
+    pub fn has_label(&self, text: &[u8]) -> bool {
+        self.labels.iter().filter_map(|label| label.split_once(' ')).any(|(_, label)| label.as_bytes() == text)
+    }
+
     pub fn missing(&self) -> Option<String> {
         types::elements(self.missing.as_ref()?)?.pop()?
     }

@@ -13,7 +13,7 @@ use super::term::Term;
 use super::{Follower, Halt, Led, Mirror, Position};
 use crate::error::{Error, Kind, Result, bail, guard};
 use crate::sql;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
@@ -98,10 +98,11 @@ impl Follower {
     ) -> Led<()> {
         let looked = source.end()?;
         let to_copy = reshape(term, &mut source)?;
-        let mut snapshot = None;
+        let (mut snapshot, lag, started) = (None, herald.lag, Instant::now());
         if !to_copy.is_empty() {
             let replication = source.for_replication(&self.source)?;
             snapshot = Some(Snapshot::take(replication, &mut source, term, &to_copy, &mut |source| {
+                herald.lag = lag + started.elapsed();
                 herald.post_if_due(source)
             })?);
         }
@@ -114,7 +115,7 @@ impl Follower {
             Stream { follower: self, term, herald, reader }.run()?;
         }
         let Some(mut snapshot) = snapshot else { return Ok(()) };
-        let (lag, started) = (herald.lag, std::time::Instant::now());
+        let (lag, started) = (herald.lag, Instant::now());
         let mut meanwhile = || {
             herald.lag = lag + started.elapsed();
             link.keep_alive().and_then(|()| herald.post_if_due(&mut lookout.source))

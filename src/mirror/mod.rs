@@ -12,6 +12,7 @@ mod lookout;
 mod moves;
 mod pgoutput;
 mod reader;
+mod relation;
 mod reshape;
 mod rows;
 mod source;

@@ -21,7 +21,8 @@ pub enum Message<'a> {
     /// It comes before a table's first change, and again once the table may have been altered.
     Relation {
         id: u32,
-        columns: Vec<&'a [u8]>,
+        /// Each one's name, after whether updates and deletes name a row by it.
+        columns: Vec<(bool, &'a [u8])>,
     },
     /// An insert has no `old`, and a delete no `new`. An update has an `old` if the key has changed or is large, and
     /// under `REPLICA IDENTITY FULL`.
@@ -99,7 +100,9 @@ impl<'a> Reader<'a> {
             b'C' => Message::Commit { end: self.take::<9>().and(self.long())? },
             b'R' => {
                 let (id, _schema, _table, _identity) = (self.int()?, self.name()?, self.name()?, self.byte()?);
-                let column = |reader: &mut Self| reader.byte().and(reader.name()).filter(|_| reader.long().is_some());
+                let column = |reader: &mut Self| {
+                    reader.byte().map(|flags| flags & 1 == 1).zip(reader.name()).filter(|_| reader.long().is_some())
+                };
                 Message::Relation { id, columns: self.list(column)? }
             }
             kind @ (b'I' | b'U' | b'D') => {

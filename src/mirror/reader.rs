@@ -1,9 +1,9 @@
 //! Gathers the stream's messages into rows, by table.
 
-use super::describe::lacks_key;
 use super::link::Link;
 use super::lookout::Lookout;
 use super::pgoutput::{self, Cell, Message};
+use super::relation::Relation;
 use super::rows::{Rows, Texts};
 use super::{Halt, Led, Position};
 use crate::data::Op;
@@ -16,8 +16,8 @@ pub struct Reader<'a, 'b> {
     pub lookout: &'b mut Lookout<'a>,
     /// It takes no transaction that ends after this.
     until: Position,
-    /// By the id of a table or a partition. `None` for one that is not followed.
-    relations: HashMap<u32, Option<Relation>>,
+    /// By the id of a table or a partition. A partition's rows may go to several tables, or to none.
+    relations: HashMap<u32, Vec<Relation>>,
     /// For each of the lookout's tables.
     rows: Vec<Rows>,
     /// Where the commit of the transaction that is being read begins.
@@ -28,31 +28,6 @@ pub struct Reader<'a, 'b> {
     pub bytes: usize,
     /// When the source committed the last transaction that was read.
     pub committed_at: Instant,
-}
-
-/// How the messages about a table or a partition spell its rows.
-struct Relation {
-    name: String,
-    table: usize,
-    /// For each column of the table's description.
-    places: Vec<Place>,
-    /// The positions of its key's columns.
-    key: Vec<usize>,
-}
-
-enum Place {
-    Sent(usize),
-    /// It was added since, and old rows have this in it.
-    Later(Option<String>),
-}
-
-impl Place {
-    fn of<'a>(&'a self, cells: &[Cell<'a>]) -> Cell<'a> {
-        match self {
-            Self::Sent(at) => cells.get(*at).copied().unwrap_or(Cell::Null),
-            Self::Later(text) => text.as_ref().map_or(Cell::Null, |text| Cell::Text(text.as_bytes())),
-        }
-    }
 }
 
 impl<'a, 'b> Reader<'a, 'b> {
@@ -87,12 +62,12 @@ impl<'a, 'b> Reader<'a, 'b> {
     }
 
     /// By the names of their tables.
-    pub fn take(&mut self) -> Result<BTreeMap<String, Texts>> {
+    pub fn take(&mut self) -> Led<BTreeMap<String, Texts>> {
         self.bytes = 0;
-        let taken =
-            self.lookout.tables.keys().zip(&mut self.rows).filter_map(|(name, rows)| {
-                rows.take().transpose().map(|texts| texts.map(|texts| (name.clone(), texts)))
-            });
+        let taken = self.lookout.tables.keys().zip(&mut self.rows).filter_map(|(name, rows)| {
+            let texts = rows.take().map_err(|cause| Halt::at(name, cause));
+            texts.transpose().map(|texts| texts.map(|texts| (name.clone(), texts)))
+        });
         taken.collect()
     }
 
@@ -118,10 +93,14 @@ impl<'a, 'b> Reader<'a, 'b> {
                 if self.open.is_none_or(|commit| commit >= self.lookout.looked) {
                     self.lookout.look()?;
                 }
-                self.relations.insert(id, self.relation(id, &columns)?);
+                self.relations.insert(id, self.relations_of(id, &columns)?);
             }
             Message::Change { id, is_insert, old, new } => {
-                self.change(id, is_insert, old.as_deref(), new.as_deref())?
+                let known = self.relations.get(&id);
+                for relation in known.ok_or_else(|| error!(Corrupt, "the source has sent a row before its table"))? {
+                    new.iter().try_for_each(|new| self.check_labels(relation, new))?;
+                    self.bytes += relation.push(&mut self.rows, is_insert, old.as_deref(), new.as_deref())?;
+                }
             }
             Message::Truncate(ids) => self.truncate(&ids)?,
             Message::Other => {}
@@ -129,59 +108,26 @@ impl<'a, 'b> Reader<'a, 'b> {
         Ok(true)
     }
 
-    fn relation(&self, id: u32, columns: &[&[u8]]) -> Led<Option<Relation>> {
+    fn relations_of(&self, id: u32, columns: &[(bool, &[u8])]) -> Led<Vec<Relation>> {
+        let mut relations = Vec::new();
         for (index, (name, table)) in self.lookout.tables.iter().enumerate() {
             let description = table.description()?;
             if !description.files.contains_key(&id) {
                 continue;
             }
-            let number = |column: &&[u8]| table.names.get(&*String::from_utf8_lossy(column)).copied();
-            // A column that had this name between two looks could be any.
-            let numbers: Vec<_> =
-                columns.iter().map(number).collect::<Option<_>>().ok_or_else(|| Halt::Copy(name.clone()))?;
-            let places = description.columns.iter().map(|column| {
-                let sent = numbers.iter().position(|number| *number == column.number);
-                sent.map_or_else(|| Place::Later(column.missing()), Place::Sent)
-            });
-            let key =
-                (0..description.columns.len()).filter(|at| description.key.contains(&description.columns[*at].number));
-            return Ok(Some(Relation {
-                name: name.clone(),
-                table: index,
-                places: places.collect(),
-                key: key.collect(),
-            }));
+            relations.push(Relation::new((name, index), table, columns)?);
         }
-        Ok(None)
+        Ok(relations)
     }
 
-    fn change(&mut self, id: u32, is_insert: bool, old: Option<&[Cell]>, new: Option<&[Cell]>) -> Led<()> {
-        let known =
-            self.relations.get(&id).ok_or_else(|| error!(Corrupt, "the source has sent a row before its table"))?;
-        let Some(Relation { name, table, places, key }) = known else { return Ok(()) };
-        if key.is_empty() && !is_insert {
-            return Err(Halt::Stop(name.clone(), lacks_key()));
-        }
-        let rows = &mut self.rows[*table];
-        let (before, was) = (rows.bytes, |at: usize| old.map(|old| places[at].of(old)));
-        let is = |at: usize| match (new.map(|new| places[at].of(new)), was(at)) {
-            (Some(Cell::Unchanged), Some(text @ Cell::Text(_))) => Some(text),
-            (cell, _) => cell,
-        };
-        if key.iter().any(|at| is(*at).or(was(*at)).is_none_or(|cell| !matches!(cell, Cell::Text(_)))) {
-            return Err(Halt::Copy(name.clone()));
-        }
-        let leaves_key = old.is_some() && key.iter().any(|at| was(*at) != is(*at));
-        if leaves_key {
-            rows.push(Op::Delete, |at| was(at).filter(|_| key.contains(&at)).unwrap_or(Cell::Null));
-        }
-        if new.is_some() {
-            let op = rows.push(if key.is_empty() { Op::Insert } else { Op::Upsert }, |at| is(at).unwrap_or(Cell::Null));
-            if op == Op::Update && leaves_key {
-                rows.mark_last_as_moved();
+    /// A label that the source has not got, although it was asked after this commit, has been renamed since.
+    fn check_labels(&self, relation: &Relation, cells: &[Cell]) -> Led<()> {
+        for (at, text) in relation.labels(cells) {
+            if !self.lookout.tables[&relation.name].description()?.columns[at].has_label(text) {
+                let has_looked = self.open.is_some_and(|commit| commit < self.lookout.looked);
+                return Err(if has_looked { Halt::Copy(relation.name.clone()) } else { Halt::Again });
             }
         }
-        self.bytes += rows.bytes - before;
         Ok(())
     }
 

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 /// Returns the descriptions of the tables that are to be copied.
 pub fn reshape(term: &mut Term, source: &mut Source) -> Led<BTreeMap<String, Description>> {
     let tables = term.state.tables.clone();
-    let tables: Vec<_> = tables.iter().filter(|(_, table)| !matches!(table.phase, Phase::Stopped(_))).collect();
+    let tables: Vec<_> = tables.iter().filter(|(_, table)| !table.is_stopped()).collect();
     let (slot, mut described) = (&term.state.slot.clone(), BTreeMap::new());
     let descriptions = source.describe(slot, &tables.iter().map(|(_, table)| &table.source).collect::<Vec<_>>())?;
     for ((name, table), description) in tables.into_iter().zip(descriptions) {
@@ -106,8 +106,13 @@ pub fn prepare(term: &mut Term, name: &str, new: &Description) -> Result<()> {
             (table.description, table.names, table.copied_rows) = (Some(new.clone()), new.names().collect(), 0);
         });
         let path = sql::path(&[work.attachment, schema, target]);
-        let columns =
-            new.columns.iter().map(|column| format!("{} {}", sql::identifier(&column.name), new.lake_type(column)));
+        let chosen = |column: &Attribute| {
+            let (found, was) = (found?, same(column)?);
+            Some(found.fields[found.position(&was.name)?].ty.clone()).filter(|ty| *ty != old.lake_type(was))
+        };
+        let columns = new.columns.iter().map(|column| {
+            format!("{} {}", sql::identifier(&column.name), chosen(column).unwrap_or_else(|| new.lake_type(column)))
+        });
         let created = vec![
             format!("CREATE SCHEMA IF NOT EXISTS {}", sql::path(&[work.attachment, schema])),
             format!("CREATE OR REPLACE TABLE {path} ({})", sql::list(columns)),
@@ -126,6 +131,9 @@ pub fn match_key(term: &Term, name: &str) -> Result<()> {
 }
 
 fn check_names(description: &Description) -> Result<()> {
+    if description.columns.is_empty() {
+        bail!(Invalid, "it has no column, which a table of the lake needs");
+    }
     let mut names = BTreeMap::new();
     for Attribute { name, .. } in &description.columns {
         check_text(name.as_bytes()).map_err(|bad| bad.cause)?;

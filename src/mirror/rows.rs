@@ -75,7 +75,9 @@ impl Rows {
             return Ok(None);
         }
         let Self { ops, mut texts, unchanged, moves, .. } = std::mem::replace(self, Self::new(self.texts.len()));
-        let columns = texts.iter_mut().map(|texts| LargeStringArray::try_from_binary(texts.finish()));
+        let columns = texts.iter_mut().map(|texts| {
+            LargeStringArray::try_from_binary(texts.finish()).map_err(|_| error!(Invalid, "a value is not UTF-8"))
+        });
         Ok(Some(Texts { ops: ops.into(), columns: columns.collect::<Result<_, _>>()?, unchanged, moves }))
     }
 }

@@ -8,6 +8,7 @@ use crate::sql;
 use std::time::Duration;
 
 /// Values are sent as text, which these settings shape. Without row security a copy fails instead of lacking rows.
+/// A database without an encoding sends its bytes unchecked, since its own check would end the stream of every table.
 const SETUP: &str = "
     SELECT pg_catalog.set_config(name, value, false) FROM (VALUES
         ('DateStyle', 'ISO'), ('IntervalStyle', 'postgres'), ('TimeZone', 'GMT'), ('extra_float_digits', '3'),
@@ -15,6 +16,7 @@ const SETUP: &str = "
         ('row_security', 'off'), ('jit', 'off'), ('default_transaction_isolation', 'read committed'),
         ('statement_timeout', '0'), ('lock_timeout', '0'), ('transaction_timeout', '0'), ('idle_session_timeout', '0'),
         ('idle_in_transaction_session_timeout', '0'),
+        ('client_encoding', CASE pg_catalog.getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END),
         ('tcp_keepalives_idle', '10'), ('tcp_keepalives_interval', '5'), ('tcp_keepalives_count', '3')
     ) AS wanted(name, value) WHERE pg_catalog.current_setting(name, true) IS NOT NULL";
 

@@ -6,7 +6,7 @@ use crate::coerce::escape_placeholders;
 use crate::data::{Batch, Table, Type, row};
 use crate::ducklake::Schema;
 use crate::error::{Result, bail, error};
-use crate::host::Connection;
+use crate::host::{Connection, OnDemand};
 use crate::ids::TableId;
 use crate::store::{self, Commit, Store};
 use crate::time::retry_conflicts;
@@ -85,11 +85,17 @@ pub struct Work<'a> {
     pub connection: &'a Connection,
     pub position: &'a store::Position,
     pub attachment: &'a str,
+    /// Another connection, for casts. One that fails would end the transaction.
+    pub aside: OnDemand<'a>,
 }
 
 impl Mirrored {
     pub fn new(source: (String, String)) -> Self {
         Self { source, phase: Phase::Copying, id: None, description: None, names: Names::new(), copied_rows: 0 }
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        matches!(self.phase, Phase::Stopped(_))
     }
 
     /// Its schema and its name in the lake.
@@ -226,7 +232,8 @@ impl Mirror<'_> {
                 ..Commit::new(position, edit.message)
             };
             store.commit(connection, commit, |attachment| {
-                work(&Work { store, connection, position, attachment }, &mut state)?;
+                let aside = OnDemand::new(self.pool, None);
+                work(&Work { store, connection, position, attachment, aside }, &mut state)?;
                 self.store_state(connection, attachment, state.as_ref())
             })?;
             Ok(state)

@@ -181,7 +181,7 @@ fn changes(connect: &dyn Connect, schema: &Schema, mirrored: &Mirrored, texts: &
 }
 
 fn apply(work: &Work, mirrored: &Mirrored, texts: &Texts) -> Result<()> {
-    let changes = changes(work.connection, &work.position.schema, mirrored, texts)?;
+    let changes = changes(&work.aside, &work.position.schema, mirrored, texts)?;
     let doubts = &work.store.doubts(work.connection, work.position, &changes.table)?;
     let net = Net::of(&moves::complete(work, doubts, changes, &texts.moves)?)?;
     pending::apply(work.connection, work.attachment, &net, doubts)

@@ -2,6 +2,7 @@
 
 use super::columns::{Reader, check_verb};
 use super::events::{self, Events};
+use super::evolve::has_no_rows;
 use super::input::{self, Input, Names};
 use super::rule::{self, Action, Planned};
 use super::sieve::Sieve;
@@ -43,6 +44,11 @@ pub(super) fn plan(connect: &dyn Connect, schema: &Schema, write: &Write, may_ev
     let mut planned = Vec::new();
     for (number, step) in (1..).zip(&write.steps) {
         let table = match schema.find(&step.table) {
+            Err(Error { reason: Some(Reason::NoSuchTable), .. })
+                if write.evolves && has_no_rows(&caster, write, step) =>
+            {
+                continue;
+            }
             Err(Error { reason: Some(Reason::NoSuchTable), .. }) if may_evolve => return Err(Sieve::drift()),
             Ok(table) if may_evolve && !write.has_key_of(table) => return Err(Sieve::drift()),
             table => table?,
@@ -65,7 +71,9 @@ pub(super) fn plan(connect: &dyn Connect, schema: &Schema, write: &Write, may_ev
 
 impl Checker<'_> {
     fn step(&mut self, table: &Arc<Table>, step: &Step, number: Option<usize>) -> Result<Option<Planned>> {
-        let (write, caster) = (self.write, &self.caster.clone());
+        // A misspelt column must not weaken a condition.
+        let ignore_unknown = self.caster.ignore_unknown && step.verb != Verb::Expect;
+        let (write, caster) = (self.write, &Caster { ignore_unknown, ..self.caster });
         if step.verb == Verb::All(Op::Truncate) {
             return Ok(Some(Planned {
                 changes: Changes::blank(Op::Truncate, table, 1),
@@ -88,7 +96,7 @@ impl Checker<'_> {
         if step.verb == Verb::Apply && op_position == known.len() {
             known.push(&write.op_column);
         }
-        let Caster { ignore_unknown, evolves, .. } = *caster;
+        let evolves = caster.evolves;
         let (column_count, bounds, earlier_cells) = (table.fields.len(), write.bounds, self.cells);
         let names =
             Names { known: &known, column_count, ignore_unknown, evolves, sieve: &sieve, bounds, earlier_cells };

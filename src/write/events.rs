@@ -55,6 +55,12 @@ impl Events {
         if causes.is_empty() { Ok(()) } else { Err(Error::new(Kind::Invalid, causes.join("\n"))) }
     }
 
+    /// Whether all are sound, and at most empty the table.
+    pub fn has_no_rows(&self) -> bool {
+        let truncate = row(&Change::Truncate);
+        self.bad.is_empty() && self.rows.values.as_string::<i64>().iter().all(|row| row == Some(&truncate))
+    }
+
     /// Turns bad rows into bad events, none of whose rows is good. Returns the texts of those.
     pub fn spread(&self, bad: &mut BTreeMap<usize, Error>, is_good: &mut [bool]) -> Vec<String> {
         let of_rows = std::mem::replace(bad, self.bad.clone());

@@ -30,16 +30,32 @@ pub fn first_document(text: &str) -> Option<Json<'_>> {
     values.find(|value| value.get() != "null").map(RawValue::get)
 }
 
-/// As [`documents`]. Of a text that is not JSON, each line that is not either stands for itself.
+/// As [`documents`]. Of a text that is not JSON, each line or indented document that is not either stands for itself.
 pub fn pieces(text: &str) -> Vec<&str> {
     documents_of_any_depth(text).unwrap_or_else(|_| {
-        let text = text.trim_start_matches('\u{feff}').trim_ascii();
-        // The lines of an indented document are no rows, though some may look it.
-        if text.lines().next().is_some_and(|first| matches!(first.trim_ascii(), "[" | "{" | "[{")) {
-            return vec![text];
+        let (mut rest, mut pieces) = (text.trim_start_matches('\u{feff}'), Vec::new());
+        if rest.trim_ascii().lines().next().is_some_and(|first| matches!(first.trim_ascii(), "[" | "{" | "[{")) {
+            return vec![rest.trim_ascii()];
         }
-        text.lines().flat_map(|line| documents_of_any_depth(line).unwrap_or_else(|_| vec![line])).collect()
+        while !rest.is_empty() {
+            let piece;
+            (piece, rest) = rest.split_at(piece_length(rest));
+            pieces.extend(documents_of_any_depth(piece).unwrap_or_else(|_| vec![piece.trim_ascii()]));
+        }
+        pieces
     })
+}
+
+/// That of the first line, with the lines that are indented under it if it leaves a document open. Those are no rows,
+/// though some may look it.
+fn piece_length(text: &str) -> usize {
+    let (mut lines, indent) = (text.split_inclusive('\n'), |line: &str| line.len() - line.trim_ascii_start().len());
+    let first = lines.next().unwrap_or_default();
+    let is_open = first.trim_ascii_end().ends_with(['[', '{', ',', ':']);
+    let is_inner = |line: &&str| {
+        indent(line) > indent(first) || matches!(line.trim_ascii().bytes().next(), None | Some(b'}' | b']'))
+    };
+    first.len() + lines.take_while(|line| is_open && is_inner(line)).map(str::len).sum::<usize>()
 }
 
 /// Whether it holds nothing but nulls, empty arrays and empty objects.

@@ -9,7 +9,7 @@ use crate::data::{Changes, Column, Op, Table, Type};
 use crate::error::{Context, Error, Result, bail, error};
 use crate::sql;
 use crate::store::Checked;
-use arrow::array::{UInt8Array, UInt32Array, make_comparator};
+use arrow::array::{AsArray, UInt8Array, UInt32Array, make_comparator};
 use arrow::compute::take;
 use lakefront_core::entry::Step;
 use lakefront_core::rows::{KeyRows, Known, Rule};
@@ -137,7 +137,7 @@ impl Planned {
         for position in (0..columns.len()).filter(|at| self.changes.names(row, *at) && !table.key.contains(at)) {
             for cells in stored {
                 let found = self.decode(position, cells[position])?;
-                if compare(&columns[position], row, &found)?.is_ne() {
+                if compare(&columns[position], row, &found)?.is_ne() && !is_same_json(&columns[position], row, &found) {
                     let (name, wanted, found) =
                         (&table.fields[position].name, columns[position].show(row), found.show(0));
                     return Err(self.failure(row, &format!("expected {name} = {wanted}, and found {found}")));
@@ -229,6 +229,15 @@ impl Planned {
     fn failure(&self, row: usize, found: &str) -> Error {
         error!(ConditionFailed, "condition failed: {}: {found}. Nothing was written", self.place(row))
     }
+}
+
+/// A client that has read a JSON value may spell it anew, and cannot send JSON's own null apart from NULL.
+fn is_same_json(column: &Column, row: usize, stored: &Column) -> bool {
+    let parse = |column: &Column, row| {
+        let text = if column.is_null(row) { "null" } else { column.values.as_string::<i64>().value(row) };
+        serde_json::from_str::<serde_json::Value>(text).ok()
+    };
+    column.ty == Type::Json && parse(column, row).is_some_and(|wanted| Some(wanted) == parse(stored, 0))
 }
 
 /// A row of `column` against the one of `stored`. NULL equals NULL, and is below every value.

@@ -1,6 +1,6 @@
 //! The numbers of the step `add`: exact, unless their column is of floats.
 
-use crate::coerce::{BadValue, Caster, Coerced, check_faithful, has_more_digits};
+use crate::coerce::{BadValue, Caster, Coerced, check_faithful, is_cut};
 use crate::data::{Column, Type};
 use crate::error::{Result, bail, error};
 use arrow::array::{Array, AsArray, Decimal128Array, FixedSizeBinaryArray, Float32Array, Float64Array};
@@ -32,14 +32,9 @@ pub fn amounts(caster: &Caster, given: &Column, ty: &Type) -> Coerced<Vec<Option
     let wide = amount_type(ty)?;
     let amounts = numbers(&caster.cast(given, &wide)?)?;
     let is_float = matches!(given.ty, Type::Float | Type::Double);
-    if let Type::Decimal(_, scale) = wide
-        && !(is_float || given.ty == wide || given.ty.is_integer())
-    {
+    if wide != Type::Double && !(is_float || given.ty == wide || given.ty.is_integer()) {
         let texts = caster.cast(given, &Type::Varchar)?;
-        // One with an exponent is checked as a float, below.
-        let is_cut = |text: Option<&str>| {
-            text.is_some_and(|text| !text.contains(['e', 'E']) && has_more_digits(text, scale.into()))
-        };
+        let is_cut = |text: Option<&str>| text.is_some_and(|text| is_cut(text, &wide));
         if let Some(row) = texts.values.as_string::<i64>().iter().position(is_cut) {
             return Err(too_fine(row, texts.show(row), ty));
         }

@@ -46,13 +46,25 @@ def choose(base, ours, theirs):
     return OURS if ours == theirs or base == theirs else THEIRS if base == ours else None
 
 
-def merge_table(sides, winner):
+def is_needed(token, base, keeper, dropper):
+    """Whether the values of a dropped column matter to what its keeper has done."""
+    group = [ID] if base.is_keyed else [t for t in base.columns if t in keeper.columns and t in dropper.columns]
+    old, new, other = (
+        Counter((side.cells(row, group), repr(row.get(token))) for row in side.rows) for side in (base, keeper, dropper)
+    )
+    if {g for g, _ in new.keys() - old.keys()} & {g for g, _ in old - new}:
+        return True
+    before, ours, theirs = (Counter(g for g, _ in rows.elements()) for rows in (old, new, other))
+    return any(sum(g == known for known, _ in old) > 1 for g in (before - ours) & (before - theirs))
+
+
+def merge_table(sides, winner, reverts):
     """Returns the table, and its conflicts as (kind, key, column)."""
-    conflicts = set()
+    conflicts = []
 
     def settle(values, *conflict):
         side = choose(*values)
-        conflicts.update([conflict] if side is None else [])
+        conflicts.extend([conflict] if side is None else [])
         return values[winner if side is None else side]
 
     base, ours, theirs = sides
@@ -64,13 +76,9 @@ def merge_table(sides, winner):
             continue
         keeper = OURS if own[OURS] else THEIRS
         if own[BASE]:
-            before = {row[ID]: row[token] for row in base.rows}
-            is_edited = base.is_keyed and any(
-                before.get(row[ID], row[token]) != row[token] for row in sides[keeper].rows
-            )
-            if own[keeper] == own[BASE] and not is_edited:
+            if own[keeper] == own[BASE] and not is_needed(token, base, sides[keeper], sides[OURS + THEIRS - keeper]):
                 continue
-            conflicts.add(("column_dropped", None, own[keeper].name))
+            conflicts.append(("column_dropped", None, own[keeper].name))
             if keeper != winner:
                 continue
         columns[token] = own[keeper]
@@ -91,20 +99,30 @@ def merge_table(sides, winner):
 
         return {token: cell(token) for token in columns}
 
+    def after_delete(b, o, t):
+        """What stays of a row that one side has deleted."""
+        side, [row] = (ours, o) if o else (theirs, t)
+        seen = [
+            token for token in columns if token in side.columns and not (reverts and t and token not in base.columns)
+        ]
+        if merged.cells(row, seen) == merged.cells(b[0], seen):
+            return []
+        conflicts.append(("row", row[ID], None))
+        return (b, o, t)[winner]
+
     for b, o, t in groups.values():
         if not base.is_keyed:
-            staying = max(0, min(len(o), len(b)) + min(len(t), len(b)) - len(b))
-            merged.rows += [by_cell([b[0], o[0], t[0]]) for _ in range(staying)] + o[len(b) :] + t[len(b) :]
+            for at, row in enumerate(b):
+                own = [o[at : at + 1], t[::-1][len(b) - at - 1 : len(b) - at]]
+                if any(own):
+                    merged.rows += [by_cell([row, *own[0], *own[1]])] if all(own) else after_delete([row], *own)
+            merged.rows += o[len(b) :] + t[len(b) :]
         elif o and t:
             merged.rows.append(by_cell([b[0] if b else None, o[0], t[0]]))
         elif not b:
             merged.rows += o + t
         elif o or t:
-            side, [row] = (ours, o) if o else (theirs, t)
-            seen = [token for token in columns if token in side.columns]
-            if merged.cells(row, seen) != merged.cells(b[0], seen):
-                conflicts.add(("row", row[ID], None))
-                merged.rows += (b, o, t)[winner]
+            merged.rows += after_delete(b, o, t)
     return merged, conflicts
 
 
@@ -180,7 +198,7 @@ class Branch:
     def bring_in(self, function, ref, base, theirs):
         game, winner = self.game, self.game.dice.choice([OURS, THEIRS])
         sides = zip(game.states[base], self.tables, game.states[theirs], strict=True)
-        merged, conflicts = zip(*(merge_table(three, winner) for three in sides), strict=True)
+        merged, conflicts = zip(*(merge_table(three, winner, function == "revert") for three in sides), strict=True)
         policy = ["ours", "theirs"][winner - OURS]
         found = self.run(game.repo.sql(function, "lake", ref, on_conflict=policy, dry_run=True))
         listed = Counter((kind, key and json.loads(key)[ID], column) for _, kind, key, column, *_ in found)

@@ -1,6 +1,7 @@
 """Bad rows: the refusal that names them, and `on_error => 'dead_letter'`."""
 
 import json
+import textwrap
 
 import duckdb
 import pytest
@@ -53,6 +54,23 @@ def test_good_rows_are_stored_and_bad_ones_kept_once(lake, write_path):
         rows(db, "CALL lakefront_delete('lake', 't', {id: 10})")
         assert value(db, "CALL lakefront_purge_dead_letters('lake')") == len(BAD)
     assert letters(db) == rows(db, "FROM lakefront_verify('lake')") == []
+
+
+@pytest.mark.catalogs("sqlite")
+@pytest.mark.parametrize("margin", ["", "    "])
+@pytest.mark.parametrize(
+    "broken",
+    [
+        '{"id": 9, "items": [\n  {"id": 7}\n ], "delay": NaN\n}',
+        '[ {\n "items": [\n\n  {"id": 7}\n ],\n "delay": NaN\n} ]',
+        '{"id": 9, "delay":',
+    ],
+)
+def test_what_is_nested_in_a_broken_document_is_no_row(lake, broken, margin):
+    db, text = lake.open(flusher=False), f'{broken}\n{{"id": 1}}\n{broken}\n{{\n "id": 2\n}}'
+    rows(db, TABLE)
+    assert rows(db, f"CALL {SEND.format('')}", textwrap.indent(text, margin)) == [(1, 2, False, 2)]
+    assert rows(db, "SELECT id FROM lake_live.t ORDER BY id") == [(1,), (2,)]
 
 
 @pytest.mark.catalogs("sqlite", "postgres")

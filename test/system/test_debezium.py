@@ -166,6 +166,20 @@ def test_events_that_lack_what_is_needed_are_bad_rows(lake):
     assert differences(db, "moved") == set()
 
 
+def test_a_decimal_that_gets_more_digits_evolves(lake):
+    db = lake.open(flusher=False)
+    for id, (precision, scale, digits) in enumerate([(5, 2, "ew=="), (12, 4, "EtaH")]):
+        price = {"field": "price", "type": "bytes", "name": "org.apache.kafka.connect.data.Decimal"}
+        price["parameters"] = {"scale": str(scale), "connect.decimal.precision": str(precision)}
+        row = {"field": "after", "type": "struct", "fields": [{"field": "id", "type": "int32"}, price]}
+        event = {
+            "schema": {"type": "struct", "fields": [row]},
+            "payload": {"op": "c", "after": {"id": id, "price": digits}},
+        }
+        rows(db, APPLY.format(EVOLVE), "t", json.dumps(event))
+    assert rows(db, "SELECT price::VARCHAR FROM lake_live.t ORDER BY id") == [("1.2300",), ("123.4567",)]
+
+
 def test_an_envelope_without_the_format_is_pointed_there(lake):
     db = lake.open(flusher=False)
     rows(db, ORDERS)

@@ -188,6 +188,39 @@ def test_what_is_refused(lake):
         rows(db, "CALL lakefront_upsert('lake', 't', {id: 1}, key => ['id'])")
 
 
+def test_a_name_that_ducklake_reserves_makes_a_bad_row(lake):
+    db = lake.open(flusher=False)
+    names = ["row_id", "End_Snapshot", "_ducklake_internal_row_id", *["xmin", "ctid"] * bool(lake.postgres)]
+    for id in (1, 2):
+        good = {"id": id, "nest": dict.fromkeys(names, 1)}
+        [result] = send(db, good, *({"id": 0, name: 1} for name in names), options=", on_error => 'dead_letter'")
+        assert result[1:] == (1, False, len(names))
+    assert both(db, "SELECT id, nest.row_id FROM {}.t ORDER BY id") == [(1, 1), (2, 1)]
+
+
+@pytest.mark.catalogs("sqlite")
+def test_keys_and_decimals_stay_what_they_are(lake):
+    db = lake.open(flusher=False)
+    rows(db, "CREATE TABLE lake.t (id FLOAT, d DECIMAL(5,2))")
+    with pytest.raises(duckdb.Error, match="use lakefront_upsert"):
+        send(db, {"id": 1}, options=", key => ['id']")
+    assert value(db, "SELECT key FROM lakefront_tables('lake')") is None
+    send(db, {"id": 0.1, "d": 12345.678}, verb="upsert", options=", key => ['id']")
+    with pytest.raises(duckdb.Error, match="rounded"):
+        send(db, {"id": 0.123456789}, verb="upsert")
+    assert types(db) == {"id": "FLOAT", "d": "DECIMAL(8,3)"}
+
+
+@pytest.mark.catalogs("sqlite")
+def test_no_rows_need_no_table(lake):
+    db, truncate = lake.open(flusher=False), {"op": "t", "source": {}}
+    assert send(db, "[]") == [(None, 0, False)]
+    assert send(db, {"ts_ms": 1}, "null", truncate, verb="apply", options=", format => 'debezium'") == [
+        (None, 0, False)
+    ]
+    assert rows(db, "FROM lakefront_tables('lake')") == []
+
+
 def test_through_http_and_python(lake):
     with open_lake(lake, lake.settings) as opened, Door.open(opened.db) as door:
         door.write("t/upsert", {"a": 1, "b": 1, "v": "x"}, evolve="true", key="a,b")

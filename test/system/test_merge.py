@@ -263,6 +263,80 @@ def test_revert_brings_back_a_column_and_a_narrower_type(repo):
     assert len(parents(repo)) == 1
 
 
+@pytest.mark.parametrize(
+    ("narrow", "exact", "wide"),
+    [
+        ("INTEGER", "123456789", "FLOAT"),
+        ("BIGINT", "9007199254740993", "DOUBLE"),
+        ("DECIMAL(30,10)", "12345678901.0123456789", "DOUBLE"),
+    ],
+)
+def test_reverting_a_type_that_rounds_brings_back_the_exact_values(repo, narrow, exact, wide):
+    db = repo.start(f"CREATE TABLE lake.t AS SELECT unnest(['{exact}', '2'])::{narrow} AS n")
+    for sql in [f"ALTER TABLE lake.t ALTER n TYPE {wide}", "INSERT INTO lake.t VALUES (3)"]:
+        rows(db, sql)
+        repo.commit(db)
+    assert merge(repo, db, "main~1", "revert") == []
+    assert rows(db, COLUMNS) == [("n", narrow)]
+    assert rows(db, ROWS) == rows(db, f"SELECT unnest(['2', '3', '{exact}'])::{narrow}")
+
+
+NESTED = "CREATE TABLE lake.t AS SELECT 1 AS id, {p: 1, q: 1} AS s, [MAP {'k': {p: 1, q: 1}}] AS l"
+KEYLESS = "CREATE TABLE lake.t AS FROM (VALUES (1, 'x'), (1, 'y'), (2, 'z')) t(id, v)"
+DELETE_X = "DELETE FROM lake.t WHERE v = 'x'"
+
+
+@pytest.mark.parametrize(
+    ("first", "ours", "theirs", "found"),
+    [
+        (KEYLESS, "UPDATE lake.t SET v = 'new' WHERE id = 2", "ALTER TABLE lake.t DROP v", "column_dropped v"),
+        (KEYLESS, "INSERT INTO lake.t VALUES (2, 'new')", "ALTER TABLE lake.t DROP v", ""),
+        (KEYLESS, DELETE_X, f"{DELETE_X}; ALTER TABLE lake.t DROP v", "column_dropped v"),
+        (KEYLESS, DELETE_X, "ALTER TABLE lake.t ADD w INTEGER; UPDATE lake.t SET w = 7", "row"),
+        (KEYLESS, DELETE_X, "ALTER TABLE lake.t ADD w INTEGER DEFAULT 7", ""),
+        (NESTED, "UPDATE lake.t SET s = {p: 1, q: 2}", "ALTER TABLE lake.t DROP s.q", "column_dropped s.q"),
+        (NESTED, "UPDATE lake.t SET s = {p: 2, q: 1}", "ALTER TABLE lake.t DROP s.q", ""),
+        (
+            NESTED,
+            "UPDATE lake.t SET l = [MAP {'k': {p: 1, q: 2}}]",
+            "ALTER TABLE lake.t DROP l.element.value.q",
+            "column_dropped l.element.value.q",
+        ),
+    ],
+)
+def test_no_changed_value_goes_without_a_conflict(repo, first, ours, theirs, found):
+    conflicts = merge(repo, diverge(repo, first, ours, theirs), dry_run=True)
+    assert [f"{row[1]} {row[3] or ''}".strip() for row in conflicts] == ([found] if found else [])
+
+
+def test_a_key_on_a_column_that_both_have_added_is_checked(repo):
+    sql = """ALTER TABLE lake.t ADD k INTEGER; UPDATE lake.t SET k = 1; INSERT INTO lake.t VALUES ({}, 2);
+        CALL lakefront_set_key('lake', 't', ['k'])""".format
+    [conflict] = merge(repo, diverge(repo, FIRST_TWO, sql(5), sql(6)), dry_run=True)
+    assert conflict[1:3] == ("key", "2 rows have (2)")
+
+
+def test_a_variant_of_another_type_is_a_change(repo):
+    first = "CREATE TABLE lake.t AS SELECT '2020-01-01'::VARIANT AS v"
+    db = diverge(repo, first, "SELECT 1", "UPDATE lake.t SET v = DATE '2020-01-01'::VARIANT")
+    merge(repo, db)
+    assert value(db, "SELECT variant_typeof(v) FROM lake.t") == "DATE"
+
+
+def test_a_conflict_that_two_branches_have_settled_apart_is_one_again(repo):
+    change = "CREATE OR REPLACE VIEW lake.v AS SELECT {0}; ALTER TABLE lake.u ADD c INTEGER DEFAULT {0}".format
+    main = repo.start(f"{FIRST_TWO}; CREATE VIEW lake.v AS SELECT 0")
+    draft = branch(repo, "draft", f"DROP TABLE lake.t; {change(1)}")
+    rows(main, f"INSERT INTO lake.t VALUES (2); {change(2)}")
+    repo.commit(main)
+    first = merge(repo, main, "draft", on_conflict="ours")
+    merge(repo, draft, "main", on_conflict="ours")
+    for db in (main, draft):
+        repo.commit(db)
+    assert sorted(row[1] for row in first) == ["column_added", "table_dropped", "view"]
+    assert merge(repo, main, "draft", dry_run=True) == first
+
+
 def test_bucketed_rows_are_found_after_a_merge(repo):
     db = diverge(
         repo,

@@ -6,6 +6,7 @@ import duckdb
 import pytest
 
 from harness import rows, value, wait_until
+from harness.postgres import Postgres
 from harness.source import Source
 
 ORDERS = "CREATE TABLE orders (id int PRIMARY KEY, status text); INSERT INTO orders VALUES (1, 'new'), (2, NULL)"
@@ -217,7 +218,7 @@ def test_partitions(source, lake):
         ("UPDATE t SET note = 'all'", 2),
         ("TRUNCATE low", 3),
         ("ALTER TABLE t DETACH PARTITION high", 4),
-        ("TRUNCATE t; INSERT INTO t VALUES (22, 'again')", 4),
+        ("TRUNCATE t; INSERT INTO t VALUES (22, 'again')", 5),
     ]:
         follow(source, db, change, "t")
         assert copies(db) == copied, change
@@ -232,6 +233,12 @@ def test_partitions(source, lake):
         ("(i int PRIMARY KEY); ALTER TABLE t REPLICA IDENTITY NOTHING", "UPDATE t SET i = 2", "no key"),
         ("(i numeric(5, 2))", "INSERT INTO t VALUES ('NaN')", "column i, a DECIMAL"),
         ("(i int, a int[])", "INSERT INTO t VALUES (2, '{{1},{2}}')", "one dimension"),
+        (
+            "(i numeric(5, 2) PRIMARY KEY, body text DEFAULT repeat(md5(''), 400));"
+            "ALTER TABLE t ALTER body SET STORAGE EXTERNAL",
+            "UPDATE t SET i = 'NaN'",
+            "column i, a DECIMAL",
+        ),
         ("(i int)", "ALTER TABLE t RENAME TO u", "dropped or renamed"),
         ("(i int)", 'ALTER TABLE t ADD "I" int', "cannot tell the columns i and I apart"),
     ],
@@ -246,6 +253,77 @@ def test_a_change_that_cannot_be_followed_stops_its_table_alone(source, lake, ta
     source.check_same(db, "orders")
     assert rows(db, "SELECT i::INTEGER FROM lake_live.t") == [(1,)]
     assert source.sql("SELECT tablename FROM pg_publication_tables") == [("orders",)]
+
+
+@pytest.mark.catalogs("sqlite")
+def test_changes_that_are_undone_before_the_mirror_looks(source, lake):
+    tables = ["reattached", "unlogged", "identity", "enum", "composite", "parent", "parent_low"]
+    for name in ("reattached", "unlogged", "parent"):
+        source.sql(f"""CREATE TABLE {name} (id int PRIMARY KEY) PARTITION BY RANGE (id);
+            CREATE TABLE {name}_low PARTITION OF {name} FOR VALUES FROM (0) TO (10); INSERT INTO {name} VALUES (1)""")
+    source.sql("""CREATE TYPE e AS ENUM ('a'); CREATE TABLE enum (v e);
+        CREATE TYPE c AS (a int, b int); CREATE TABLE composite AS SELECT (1, 2)::c;
+        CREATE TABLE identity (id int PRIMARY KEY, n int NOT NULL UNIQUE); INSERT INTO identity VALUES (1, 1)""")
+    db = lake.open()
+    rows(db, source.mirror_sql(tables=tables, follow=False))
+    for statement in [
+        "\n        ALTER TABLE reattached DETACH PARTITION reattached_low",
+        " UPDATE reattached_low SET id = 2",
+        "\n        ALTER TABLE reattached ATTACH PARTITION reattached_low FOR VALUES FROM (0) TO (10)",
+        "\n        ALTER TABLE unlogged_low SET UNLOGGED",
+        " INSERT INTO unlogged VALUES (2)",
+        " ALTER TABLE unlogged_low SET LOGGED",
+        "\n        ALTER TABLE identity REPLICA IDENTITY USING INDEX identity_n_key",
+        " UPDATE identity SET id = 2",
+        "\n        ALTER TABLE identity REPLICA IDENTITY DEFAULT",
+        "\n        ALTER TYPE e ADD VALUE 'typo'",
+        " INSERT INTO enum VALUES ('typo')",
+        " ALTER TYPE e RENAME VALUE 'typo' TO 'b'",
+        "\n        ALTER TYPE c DROP ATTRIBUTE a",
+        " UPDATE parent SET id = 2",
+    ]:
+        source.sql(statement)
+    rows(db, source.mirror_sql())
+    source.check_same(db, *tables)
+    before = copies(db)
+    source.sql("ALTER TYPE e ADD VALUE 'c'")
+    follow(source, db, "INSERT INTO enum VALUES ('c')", "enum")
+    assert copies(db) == before
+
+
+@pytest.mark.catalogs("sqlite")
+def test_a_table_that_cannot_be_copied_waits_to_be_mended(source, lake):
+    source.sql(f"{ORDERS}; CREATE TABLE bare (); CREATE TABLE gone (); CREATE TABLE nan AS SELECT 'NaN'::numeric(5, 2)")
+    db = lake.open()
+    with pytest.raises(duckdb.Error, match="bare is stopped, and the others go on: it has no column"):
+        rows(db, source.mirror_sql())
+    assert "cannot hold" in states(db)["nan"][1]
+    source.check_same(db, "orders")
+    follow(source, db, "ALTER TABLE bare ADD i int; DROP TABLE gone; DELETE FROM nan", "bare", "nan")
+    assert states(db) == dict.fromkeys(["bare", "nan", "orders"], ("following", None))
+
+
+@pytest.mark.catalogs("sqlite")
+def test_a_byte_that_is_no_text_stops_its_table_alone(source, lake):
+    source.sql(f"CREATE DATABASE {source.name}_bytes ENCODING SQL_ASCII TEMPLATE template0")
+    source, db = Source(source.server, f"{source.name}_bytes"), lake.open()
+    source.sql(f"{ORDERS}; CREATE TABLE t (v text)")
+    rows(db, source.mirror_sql())
+    source.sql(r"INSERT INTO t VALUES (E'caf\xe9'); DELETE FROM orders")
+    assert "not UTF-8" in wait_for_stop(db, "t")
+    follow(source, db, "DELETE FROM t", "t", "orders")
+    assert value(db, source.drop_sql())
+
+
+@pytest.mark.catalogs("sqlite")
+def test_a_drop_at_the_wrong_server_can_be_made_again(source, lake):
+    source.sql(ORDERS)
+    db = lake.open()
+    rows(db, source.mirror_sql())
+    with Postgres(fsync=False) as other:
+        rows(db, Source(other).drop_sql())
+    assert [value(db, source.drop_sql()) for _ in range(2)] == [True, False]
+    assert source.sql("SELECT FROM pg_replication_slots WHERE database = current_database()") == []
 
 
 def test_a_stopped_table_is_copied_again_by_the_next_call(source, lake):
@@ -272,6 +350,9 @@ def test_a_table_that_the_user_has_made_keeps_its_shape(source, lake):
     assert source.sql("SELECT FROM pg_publication") == []
     rows(db, f"CALL lakefront_truncate('lake', 't'); {source.mirror_sql()}")
     assert rows(db, "FROM lake_live.t") == [(None, 1.5, 1, datetime.date(2026, 1, 2))]
+    source.sql("ALTER TABLE t ALTER day TYPE text")
+    rows(db, source.mirror_sql())
+    assert rows(db, "SELECT typeof(n), typeof(day) FROM lake_live.t") == [("DECIMAL(9,2)", "VARCHAR")]
     source.sql("UPDATE t SET n = 1.555")
     assert "cannot hold" in wait_for_stop(db, "t")
 

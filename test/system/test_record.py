@@ -114,6 +114,18 @@ def by_python(opened):
         opened.get("stock", {"sku": "a"})
 
 
+def test_what_was_read_can_be_expected_and_nothing_less(lake):
+    with open_lake(lake, lake.settings) as opened:
+        rows(opened.db, "CREATE TABLE lake.t (id INTEGER, doc JSON)")
+        opened.set_key("t", ["id"])
+        rows(opened.db, """CALL lakefront_upsert('lake', 't', [{id: 1, doc: '{"a":  1.10}'}, {id: 2, doc: 'null'}])""")
+        opened.write({"t": {"expect": opened.get("t", [{"id": 1}, {"id": 2}])}})
+        with pytest.raises(lakefront.ConditionFailed):
+            opened.write({"t": {"expect": {"id": 1, "doc": {"a": 1.2}}}})
+        with pytest.raises(lakefront.Invalid, match="no column dog"):
+            opened.write({"t": {"expect": {"id": 1, "dog": 1}}}, ignore_unknown=True)
+
+
 def test_a_get_gives_the_values_of_every_type(lake):
     with open_lake(lake, lake.settings, key_cache_bytes=0, flusher=False) as opened, Door.open(opened.db) as door:
         rows(opened.db, f"CREATE TABLE lake.t AS FROM ({golden.EVERY_TYPE}) LIMIT 0")

@@ -14,6 +14,7 @@ pub mod nans;
 pub mod new_files;
 pub mod passwords;
 pub mod publications;
+pub mod reserved_columns;
 pub mod retries;
 pub mod schema_versions;
 pub mod sorting;

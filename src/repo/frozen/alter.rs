@@ -168,8 +168,8 @@ impl Script<'_> {
         for column in new {
             let (FrozenColumn { id, name, ty, nullable, initial, default, comment, .. }, at) = (column, self.snapshot);
             let (known, of_column) = (old.get(id), format!("table_id = {table} AND column_id = {id}"));
-            if !known
-                .is_some_and(|old| (&old.name, &old.ty, old.nullable, &old.default) == (name, ty, *nullable, default))
+            if known
+                .is_none_or(|old| (&old.name, &old.ty, old.nullable, &old.default) != (name, ty, *nullable, default))
             {
                 let [value, kind, dialect] = default.clone().unwrap_or(["NULL", "literal", "duckdb"].map(String::from));
                 known.inspect(|_| self.end("column", &of_column));

@@ -33,7 +33,7 @@ impl<'a> Alignment<'a> {
         let columns = align(connection, judge, (lists, by_name), "")?;
         let mut alignment = Self { connection, lakes, tables, columns, reads_all: false };
         alignment.reads_all = !alignment.shares_files();
-        let edited = alignment.edited()?;
+        let edited = super::dropped::edited(&alignment)?;
         alignment.columns = settle(judge, std::mem::take(&mut alignment.columns), &edited, "")?;
         alignment.reads_all = !alignment.shares_files();
         Ok(alignment)
@@ -60,20 +60,6 @@ impl<'a> Alignment<'a> {
         self.columns.iter().flat_map(Aligned::tree).all(reads_alike)
     }
 
-    /// The positions of the columns that one side has dropped, and in which the other has changed a cell.
-    fn edited(&self) -> Result<Vec<usize>> {
-        let (key, mut edited) = (self.key(), Vec::new());
-        for (position, side) in self.columns.iter().map(Aligned::keeper).enumerate() {
-            let Some(side) = side.filter(|side| !key.is_empty() && self.has_other_files(*side)) else { continue };
-            let cell = self.identity("r", &[position]);
-            let [old, new] =
-                [BASE, side].map(|side| format!("(SELECT g, {cell} AS cell FROM {})", self.rows(side, &key)));
-            let query = format!("SELECT EXISTS (FROM ({new} EXCEPT {old}) SEMI JOIN {old} USING (g))");
-            edited.extend(self.reading(|| self.connection.value::<bool>(&query))?.then_some(position));
-        }
-        Ok(edited)
-    }
-
     /// Whether a side has other files than the base.
     pub fn has_other_files(&self, side: Side) -> bool {
         let [base, own] = [BASE, side].map(|side| self.tables[side].map_or(&[][..], |table| &table.files));
@@ -93,8 +79,14 @@ impl<'a> Alignment<'a> {
         order.into_iter().filter_map(of).find(|key| !key.is_empty()).unwrap_or_default()
     }
 
+    /// The key, or without one the columns that all sides have.
+    pub fn group(&self) -> Vec<usize> {
+        let common = || (0..self.columns.len()).filter(|position| self.is_common(*position)).collect();
+        Some(self.key()).filter(|key| !key.is_empty()).unwrap_or_else(common)
+    }
+
     /// Whether each side that has the table has the column.
-    pub fn is_common(&self, position: usize) -> bool {
+    fn is_common(&self, position: usize) -> bool {
         self.tables.iter().zip(self.columns[position].sides).all(|(table, column)| table.is_none() || column.is_some())
     }
 
@@ -167,7 +159,9 @@ impl<'a> Alignment<'a> {
 /// 30 days.
 pub fn identity(values: impl Iterator<Item = (String, Type)>) -> String {
     let exact = |(value, ty): (String, Type)| match ty {
-        Type::Opaque(_) => format!("encode(CAST(CAST({value} AS JSON) AS VARCHAR))"),
+        Type::Opaque(_) => {
+            format!("encode(variant_typeof(CAST({value} AS VARIANT)) || CAST(CAST({value} AS JSON) AS VARCHAR))")
+        }
         Type::Boolean
         | Type::Date
         | Type::Timestamp

@@ -1,8 +1,9 @@
 //! Merges the definitions of a table's columns, and reads each side's values as those of the merged column.
 
 use super::sides::{BASE, Judge, Named, OURS, Side, THEIRS, Trio, is, trios};
+use super::widths::{keeps_values, widest};
 use crate::data::Type;
-use crate::error::{Kind, Result, bail};
+use crate::error::{Result, bail};
 use crate::host::Connection;
 use crate::ids::ColumnId;
 use crate::repo::diff::{default_text, type_text};
@@ -18,6 +19,8 @@ pub struct Aligned<'a> {
     pub parts: Vec<Aligned<'a>>,
     /// The type of one side that holds the values of all. Without one, they are compared as text.
     wide: Option<String>,
+    /// Whether that type rounds some side's values. It may only if it is the merged one.
+    pub rounds: bool,
 }
 
 /// In the merged order. It leaves in what one side has dropped. `by_name` is for pairing each side with the base.
@@ -37,30 +40,32 @@ pub fn align<'a>(
     if found.iter().filter(|trio| trio[THEIRS].is_some()).is_sorted_by_key(|trio| order(trio, [BASE, THEIRS])) {
         found.sort_by_key(|trio| order(trio, [OURS, THEIRS]));
     }
-    found.into_iter().map(|sides| Aligned::new(connection, judge, (sides, by_name), prefix)).collect()
+    found
+        .into_iter()
+        .filter_map(|sides| Aligned::new(connection, judge, (sides, by_name), prefix).transpose())
+        .collect()
 }
 
-/// Takes out what one side has dropped, unless the other has changed it and wins. `edited` has the positions of the
-/// columns in which that other side has changed a cell.
+/// Takes out what one side has dropped, unless the other has changed it and wins. `edited` has the names of
+/// those whose values that other side needs.
 pub fn settle<'a>(
     judge: &mut Judge,
     columns: Vec<Aligned<'a>>,
-    edited: &[usize],
+    edited: &[String],
     prefix: &str,
 ) -> Result<Vec<Aligned<'a>>> {
     let mut kept = Vec::new();
-    for (position, mut aligned) in columns.into_iter().enumerate() {
+    for mut aligned in columns {
         let name = format!("{prefix}{}", aligned.column.name);
         if let (Some(keeper), Some(base)) = (aligned.keeper(), aligned.sides[BASE]) {
-            let is_changed =
-                edited.contains(&position) || aligned.sides[keeper].is_some_and(|own| !is_alike(base, own));
+            let is_changed = edited.contains(&name) || aligned.sides[keeper].is_some_and(|own| !is_alike(base, own));
             let shown = aligned.sides.map(|column| column.map(type_text));
             if !is_changed || judge.conflict("column_dropped", Some(&name), shown) != keeper {
                 continue;
             }
         }
         if !aligned.parts.is_empty() {
-            aligned.parts = settle(judge, std::mem::take(&mut aligned.parts), &[], &format!("{name}."))?;
+            aligned.parts = settle(judge, std::mem::take(&mut aligned.parts), edited, &format!("{name}."))?;
         }
         let sides = aligned.sides.map(|column| column.map(|column| column.name.clone()));
         kept.push((Named { sides, now: Some(aligned.column.name.clone()) }, aligned));
@@ -114,12 +119,13 @@ pub fn renumber(column: &mut FrozenColumn, last: &mut ColumnId) {
 }
 
 impl<'a> Aligned<'a> {
+    /// `None` leaves a conflict among ancestors open.
     fn new(
         connection: &Connection,
         judge: &mut Judge,
         (mut sides, by_name): (Trio<'a, FrozenColumn>, [bool; 3]),
         prefix: &str,
-    ) -> Result<Self> {
+    ) -> Result<Option<Self>> {
         let first = sides[OURS].or(sides[THEIRS]).cloned().unwrap_or_default();
         let name = format!("{prefix}{}", first.name);
         if let [None, Some(ours), Some(theirs)] = sides
@@ -128,6 +134,9 @@ impl<'a> Aligned<'a> {
             // They differ in every older row.
             let winner =
                 judge.conflict("column_added", Some(&name), [None, ours.initial.clone(), theirs.initial.clone()]);
+            if winner == BASE {
+                return Ok(None);
+            }
             sides[OURS + THEIRS - winner] = None;
         }
         let first = sides[OURS].or(sides[THEIRS]).unwrap_or(&first);
@@ -145,7 +154,9 @@ impl<'a> Aligned<'a> {
             origins: sides.iter().flatten().flat_map(|column| column.origins.iter().cloned()).collect(),
             ..typed.clone()
         };
-        let (wide, mut parts) = (widest(connection, &sides.into_iter().flatten().collect::<Vec<_>>())?, Vec::new());
+        let (all, mut parts): (Vec<_>, _) = (sides.into_iter().flatten().collect(), Vec::new());
+        let wide = widest(connection, &all)?.filter(|wide| wide.ty == column.ty || keeps_values(wide, &all));
+        let (rounds, wide) = (wide.is_some_and(|wide| !keeps_values(wide, &all)), wide.map(|wide| wide.ty.clone()));
         if wide.as_ref() == Some(&column.ty) {
             column.initial = first.initial.clone();
             let lists = sides.map(|column| column.map_or(&[][..], |column| &column.parts));
@@ -155,7 +166,7 @@ impl<'a> Aligned<'a> {
             parts = align(connection, judge, (lists, by_name), &format!("{name}."))?;
             column.parts.clear();
         }
-        Ok(Self { sides, column, parts, wide })
+        Ok(Some(Self { sides, column, parts, wide, rounds }))
     }
 
     /// The side that still has it, if the other has dropped it.
@@ -221,7 +232,15 @@ impl<'a> Aligned<'a> {
             }
             _ => format!("CASE WHEN {value} IS NOT NULL THEN {} END", fields(value)),
         };
-        format!("CAST({value} AS {ty})")
+        self.trimmed(format!("CAST({value} AS {ty})"))
+    }
+
+    /// `value` is SQL of the wide type. Numbers that are compared as text lose the zeros that only their type gives them.
+    pub fn trimmed(&self, value: String) -> String {
+        match self.wide.is_none() && self.sides.iter().flatten().all(|own| own.duckdb_type().is_number()) {
+            true => format!(r"regexp_replace({value}, '\.0+$|(\.\d*[1-9])0+$', '\1')"),
+            false => value,
+        }
     }
 
     /// Whether a cast will do.
@@ -237,25 +256,4 @@ impl<'a> Aligned<'a> {
 /// Lets a side that has no such list have the base's.
 pub fn one_sided(lists: [&[FrozenColumn]; 3]) -> [&[FrozenColumn]; 3] {
     lists.map(|list| if list.is_empty() { lists[BASE] } else { list })
-}
-
-/// The type to which DuckLake would let each of the others be changed.
-fn widest(connection: &Connection, columns: &[&FrozenColumn]) -> Result<Option<String>> {
-    let holds = |wide: &FrozenColumn, other: &FrozenColumn| {
-        if wide.ty == other.ty || !wide.parts.is_empty() || !other.parts.is_empty() {
-            return Ok(wide.ty == other.ty);
-        }
-        let (wide, other) = (wide.duckdb_type(), other.duckdb_type());
-        match connection.value(&format!("SELECT typeof(coalesce(NULL::{other}, NULL::{wide})) = typeof(NULL::{wide})"))
-        {
-            Err(cause) if cause.kind == Kind::Invalid => Ok(false),
-            outcome => outcome,
-        }
-    };
-    for wide in columns {
-        if columns.iter().try_fold(true, |all, other| holds(wide, other).map(|holds| all && holds))? {
-            return Ok(Some(wide.ty.clone()));
-        }
-    }
-    Ok(None)
 }

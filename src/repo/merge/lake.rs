@@ -1,6 +1,6 @@
 //! Decides what a whole lake is to be after a merge. It reads, and changes nothing.
 
-use super::sides::{BASE, CONFLICT_COLUMNS, Judge, Named, OURS, Side, THEIRS, trios};
+use super::sides::{BASE, CONFLICT_COLUMNS, Judge, Named, OURS, THEIRS, trios};
 use super::table::{Plan, TableMerge};
 use crate::data::{Batch, SYSTEM_SCHEMA, Type};
 use crate::error::{Context, Result};
@@ -18,8 +18,8 @@ pub struct Merged {
     pub conflicts: String,
 }
 
-pub fn merge<'a>(connection: &'a Connection, lakes: [&'a PrivateLake<'a>; 3], winner: Side) -> Result<Merged> {
-    let (mut judge, outlines) = (Judge::new(winner), lakes.map(|lake| &lake.outline));
+pub fn merge<'a>(connection: &'a Connection, lakes: [&'a PrivateLake<'a>; 3], mut judge: Judge) -> Result<Merged> {
+    let outlines = lakes.map(|lake| &lake.outline);
     let mut planned = Vec::new();
     for tables in trios(&outlines.map(|outline| outline.users_tables().collect()), |_, old, new| pair_tables(old, new))
     {

@@ -6,12 +6,14 @@
 mod alignment;
 mod apply;
 mod columns;
+mod dropped;
 mod lake;
 mod rows;
 mod rules;
 mod settings;
 mod sides;
 mod table;
+mod widths;
 
 pub(super) use alignment::Alignment;
 pub use sides::CONFLICT_COLUMNS;
@@ -29,7 +31,7 @@ use crate::storage::Access;
 use apply::Writer;
 use lake::Merged;
 use lakefront_core::ports::Lock;
-use sides::OURS;
+use sides::{Judge, OURS};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum OnConflict {
@@ -103,7 +105,8 @@ impl Merge {
         work.catalog.check_nothing_inlined(&work.lake)?;
         let mut ours = work.private_lake()?;
         let winner = if self.on_conflict == OnConflict::Theirs { THEIRS } else { OURS };
-        let outcome = lake::merge(connection, [&base, &ours, &theirs], winner)?;
+        let outcome =
+            lake::merge(connection, [&base, &ours, &theirs], Judge { reverts: self.reverts, ..Judge::new(winner) })?;
         if self.on_conflict == OnConflict::Fail && !self.dry_run {
             refuse_conflicts(work, &outcome.conflicts)?;
         }
@@ -178,7 +181,7 @@ impl<'a> History<'a> {
         let mut ancestor = self.read(ids.first().map(String::as_str), role)?;
         for (place, id) in ids.iter().enumerate().skip(1) {
             let (base, theirs) = (self.common_ancestor(&ids[..place], id)?, self.read(Some(id), role)?);
-            let merged = lake::merge(self.work.connection, [&base, &ancestor, &theirs], BASE)?;
+            let merged = lake::merge(self.work.connection, [&base, &ancestor, &theirs], Judge::new(BASE))?;
             apply(self.work, &mut ancestor, &merged, Some([&base, &theirs]), "merge")?;
             ancestor.reload()?;
         }

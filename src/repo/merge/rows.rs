@@ -4,7 +4,7 @@
 //! rows that are equal in the columns that all sides have. Those are numbered so that each side's deletes and inserts count.
 
 use super::alignment::Alignment;
-use super::sides::{BASE, OURS, Side, THEIRS};
+use super::sides::{BASE, Judge, OURS, THEIRS};
 use crate::error::Result;
 use crate::sql;
 
@@ -14,6 +14,8 @@ const ROW: [&str; 3] = ["b", "o", "t"];
 pub struct RowMerge<'a> {
     table: &'a Alignment<'a>,
     is_keyed: bool,
+    /// The positions of the columns in which a difference from the base is a change of theirs.
+    theirs: Vec<usize>,
     /// The positions of the columns that make a group.
     pub group: Vec<usize>,
     /// A table that has a row for each match: its group, each side's row, and what becomes of it.
@@ -24,14 +26,14 @@ pub struct RowMerge<'a> {
 
 impl<'a> RowMerge<'a> {
     /// It has to run within [`Alignment::reading`]. With `is_whole` the result has every group.
-    pub fn run(table: &'a Alignment<'a>, winner: Side, is_whole: bool) -> Result<Self> {
-        let (key, lake) = (table.key(), table.lakes[OURS]);
-        let common = (0..table.columns.len()).filter(|position| table.is_common(*position)).collect();
+    pub fn run(table: &'a Alignment<'a>, judge: &Judge, is_whole: bool) -> Result<Self> {
+        let (winner, lake) = (judge.winner, table.lakes[OURS]);
         let (matches, result) = (lake.scratch_table(), lake.scratch_table());
         let merge = Self {
             table,
-            is_keyed: !key.is_empty(),
-            group: if key.is_empty() { common } else { key },
+            is_keyed: !table.key().is_empty(),
+            theirs: table.columns_of(if judge.reverts { &[BASE, THEIRS] } else { &[THEIRS] }),
+            group: table.group(),
             matches,
             result,
         };
@@ -81,13 +83,17 @@ impl<'a> RowMerge<'a> {
     /// Adds `by_cell` for rows that merge cell by cell, `clashes` for a conflict of whole rows, and the row that is `kept`.
     fn judged(&self, matched: &str, winner: &str) -> String {
         if !self.is_keyed {
+            // A row stays in its group only if what was changed is a column that its side has added.
             return format!(
-                "SELECT *, o IS NOT NULL AND t IS NOT NULL AS by_cell, false AS clashes,
-                        CASE WHEN b IS NULL THEN coalesce(o, t) WHEN t IS NOT NULL THEN o END AS kept FROM ({matched})"
+                "SELECT *, o IS NOT NULL AND t IS NOT NULL AS by_cell,
+                        b IS NOT NULL AND (o IS NULL) <> (t IS NULL) AND if(o IS NULL, {}, {}) AS clashes,
+                        CASE WHEN clashes THEN {winner} WHEN b IS NULL THEN coalesce(o, t) WHEN t IS NOT NULL THEN o END AS kept
+                 FROM ({matched})",
+                self.differ(["b", "t"], &self.theirs),
+                self.differ(["b", "o"], &self.table.columns_of(&[OURS])),
             );
         }
-        let anywhere =
-            |rows, sides: &[Side]| format!("bool_or({}) OVER same", self.differ(rows, &self.table.columns_of(sides)));
+        let anywhere = |rows, positions: &[usize]| format!("bool_or({}) OVER same", self.differ(rows, positions));
         // A key that plain SQL has repeated merges as a whole.
         format!(
             "SELECT *, NOT by_cell AND we_changed AND they_changed AND differ AS clashes,
@@ -96,9 +102,9 @@ impl<'a> RowMerge<'a> {
              FROM (SELECT *, {} AS we_changed, {} AS they_changed, {} AS differ,
                           o IS NOT NULL AND t IS NOT NULL AND max(n) OVER same = 1 AS by_cell
                    FROM ({matched}) WINDOW same AS (PARTITION BY g))",
-            anywhere(["b", "o"], &[OURS]),
-            anywhere(["b", "t"], &[THEIRS]),
-            anywhere(["o", "t"], &[OURS, THEIRS]),
+            anywhere(["b", "o"], &self.table.columns_of(&[OURS])),
+            anywhere(["b", "t"], &self.theirs),
+            anywhere(["o", "t"], &self.table.columns_of(&[OURS, THEIRS])),
         )
     }
 

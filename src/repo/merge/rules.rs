@@ -43,7 +43,8 @@ impl Rule {
             Self::Type(at) => {
                 let (narrow, wide) =
                     (alignment.columns[*at].merged().duckdb_type(), alignment.columns[*at].wide_type());
-                let values = [format!("r.c{at}"), format!("TRY_CAST(TRY_CAST(r.c{at} AS {narrow}) AS {wide})")];
+                let back = format!("TRY_CAST(TRY_CAST(r.c{at} AS {narrow}) AS {wide})");
+                let values = [format!("r.c{at}"), alignment.columns[*at].trimmed(back)];
                 let [before, after] = values.map(|value| identity([(value, wide.clone())].into_iter()));
                 format!("SELECT 'a row has ' || r.c{at}::VARCHAR FROM {rows} WHERE {before} <> {after} LIMIT 1")
             }

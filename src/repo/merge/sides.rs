@@ -42,6 +42,8 @@ pub fn is<T>(item: Option<&T>, wanted: &T) -> bool {
 pub struct Judge {
     /// `BASE` is for a merge of ancestors. Their conflicts are left open, so that each side's answer counts as a change.
     pub winner: Side,
+    /// In a revert, a column that only they have is one that comes back, and its values are no change to its rows.
+    pub reverts: bool,
     /// What the conflicts that are being found are in.
     pub subject: Option<String>,
     pub conflicts: Vec<Row>,
@@ -49,13 +51,13 @@ pub struct Judge {
 
 impl Judge {
     pub fn new(winner: Side) -> Self {
-        Self { winner, subject: None, conflicts: Vec::new() }
+        Self { winner, reverts: false, subject: None, conflicts: Vec::new() }
     }
 
     /// Records a conflict, and returns the side that wins it.
     pub fn conflict(&mut self, what: &str, column: Option<&str>, [base, ours, theirs]: [Option<String>; 3]) -> Side {
         self.conflicts.push(row![self.subject.clone(), what, None::<String>, column, base, ours, theirs]);
-        self.winner.max(OURS)
+        self.winner
     }
 
     /// Says in the last conflict's `key` which rows it is about.
@@ -74,7 +76,9 @@ impl Judge {
             [_, None, None] => BASE,
             [base, ours, theirs] if theirs.is_none() || ours == theirs || ours.is_some() && base == theirs => OURS,
             [base, ours, _] if ours.is_none() || base == ours => THEIRS,
-            _ => self.conflict(what, column, [BASE, OURS, THEIRS].map(shown)),
+            _ => Some(self.conflict(what, column, [BASE, OURS, THEIRS].map(shown)))
+                .filter(|winner| values[*winner].is_some())
+                .unwrap_or(OURS),
         }
     }
 

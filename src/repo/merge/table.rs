@@ -115,14 +115,17 @@ impl TableMerge<'_> {
             FrozenTable { uuid: if is_new { String::new() } else { ours.uuid.clone() }, ..ours },
         );
         let keys = [OURS, THEIRS].map(|side| key(&alignment, side).map(|(columns, _)| columns));
-        let has_new_key = !table.key.columns.is_empty() && keys[0] != keys[1];
+        // Only a key by which the rows are matched, exactly, is sure to stay unique.
+        let matched = alignment.key().into_iter().map(|at| &alignment.columns[at]).filter(|aligned| !aligned.rounds);
+        let is_matched = matched.map(|aligned| &aligned.column.id).eq(&table.key.columns);
+        let has_new_key = !table.key.columns.is_empty() && (keys[0] != keys[1] || !is_matched);
         alignment.reads_all |= is_new || has_new_key;
         let rules = Rule::in_doubt(&alignment, has_new_key.then_some(&table.key));
         let (mut rows, mut conflicts) = (Rows::Kept, None);
         if merges_rows && (alignment.reads_all || alignment.has_other_files(THEIRS) || !rules.is_empty()) {
             let mut broken = Vec::new();
             alignment.reading(|| {
-                let merge = RowMerge::run(&alignment, judge.winner, is_new)?;
+                let merge = RowMerge::run(&alignment, judge, is_new)?;
                 for rule in rules {
                     broken.extend(rule.example(&alignment, &merge.outcome())?.map(|example| (rule, example)));
                 }

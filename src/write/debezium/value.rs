@@ -107,7 +107,9 @@ fn convert<'a>(value: Json<'a>, encoding: &Encoding, ty: &Type) -> Result<Cow<'a
     if matches!(ty, Type::Time | Type::Timestamp | Type::TimestampTz) && time::has_nanos(&text) {
         bail!(Invalid, "a {ty} would drop the nanoseconds of {text:.60}: make the column a TIMESTAMP_NS or a VARCHAR");
     }
-    Ok(quoted(&text).into())
+    // As a number, it can make its column evolve.
+    let is_number = matches!(ty, Type::Decimal(..)) && text.parse::<serde_json::Number>().is_ok();
+    Ok(if is_number { text } else { quoted(&text) }.into())
 }
 
 fn quoted(text: &str) -> String {

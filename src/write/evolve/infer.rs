@@ -24,6 +24,8 @@ pub struct Inference<'a> {
     pub caster: &'a Caster<'a>,
     /// Whether a number's type may be widened.
     pub widens: bool,
+    /// Names that no column can be given.
+    pub reserved: &'a [&'a str],
 }
 
 pub fn too_many<T>() -> Result<T> {
@@ -85,13 +87,15 @@ impl Inference<'_> {
     ) -> Result<Fields> {
         let position =
             |fields: &Fields, name: &str| fields.iter().position(|(known, _)| known.eq_ignore_ascii_case(name));
+        let is_free = |name: &str| {
+            can_be_named(name) && !(level == 0 && self.reserved.iter().any(|own| own.eq_ignore_ascii_case(name)))
+        };
         let mut fields = known.clone();
-        fields
-            .extend(declared.iter().filter(|(name, _)| position(known, name).is_none() && can_be_named(name)).cloned());
+        fields.extend(declared.iter().filter(|(name, _)| position(known, name).is_none() && is_free(name)).cloned());
         for (name, values) in given {
             match position(&fields, name) {
                 Some(at) => fields[at].1 = self.wider(&fields[at].1, values, level)?,
-                None if can_be_named(name) => fields.extend(self.new_type(values, level)?.map(|ty| (name.clone(), ty))),
+                None if is_free(name) => fields.extend(self.new_type(values, level)?.map(|ty| (name.clone(), ty))),
                 None => {}
             }
             if fields.len() > MOST_FIELDS.max(known.len()) {
@@ -121,10 +125,9 @@ impl Inference<'_> {
             Values::Typed(_) => return Ok(None),
             Values::Json(values) => {
                 let numbers: Vec<_> = values.iter().copied().filter(|value| is_number(value)).collect();
-                (
-                    Column::new(Type::Varchar, arrow::array::LargeStringArray::from(numbers.clone())),
-                    number_type(&numbers),
-                )
+                let exact = decimal_type(&numbers).filter(|_| matches!(ty, Type::Decimal(..)));
+                let needed = exact.unwrap_or_else(|| number_type(&numbers));
+                (Column::new(Type::Varchar, arrow::array::LargeStringArray::from(numbers)), needed)
             }
         };
         let misfits = |ty: &Type| match self.caster.cast_what_fits(&numbers, ty) {
@@ -195,6 +198,17 @@ fn number_type(numbers: &[Json]) -> Type {
     }
     let fits = |number: &Json| number.parse::<i128>().is_ok_and(|number| number.unsigned_abs() < 10u128.pow(38));
     if numbers.iter().all(fits) { Type::Decimal(38, 0) } else { Type::Double }
+}
+
+/// `None` if one has an exponent, or they have too many digits.
+fn decimal_type(numbers: &[Json]) -> Option<Type> {
+    let digits = |(whole, scale): (usize, usize), number: &Json| {
+        let (before, after) = number.split_once('.').unwrap_or((number, ""));
+        let (before, after) = (before.trim_start_matches('-').len(), after.trim_end_matches('0').len());
+        (!number.contains(['e', 'E'])).then_some((whole.max(before), scale.max(after)))
+    };
+    let (whole, scale) = numbers.iter().try_fold((1, 0), digits)?;
+    (whole + scale <= 38).then_some(Type::Decimal((whole + scale) as u8, scale as u8))
 }
 
 /// A type for the values of both, to which DuckLake can widen the first.

@@ -35,10 +35,25 @@ struct Alteration {
 
 pub fn evolve(store: &Store, connection: &Connection, write: &Write) -> Result<()> {
     store.check_writable()?;
+    if write.key.is_some() && write.steps.iter().any(|step| step.verb == Verb::All(Op::Insert)) {
+        bail!(Invalid, "an insert could repeat a key: use lakefront_upsert, or give no key");
+    }
     let is_written = |step: &&Step| !matches!(step.verb, Verb::Expect | Verb::ExpectAbsent | Verb::All(Op::Truncate));
     let run =
         |step: &Step| Evolver { store, connection, write, step }.run().context(|| format!("table {}", step.table));
     write.steps.iter().filter(is_written).try_for_each(run)
+}
+
+/// Whether a step has nothing for a table that is missing, as with Debezium's heartbeats.
+pub(super) fn has_no_rows(caster: &Caster, write: &Write, step: &Step) -> bool {
+    let Ok(sent) = input::rows(&step.rows, false) else { return false };
+    if write.is_debezium && step.verb == Verb::Apply {
+        return Events::translate(caster, &sent, None).is_ok_and(|events| events.has_no_rows());
+    }
+    let is_empty = |text| json::documents(text).is_ok_and(|documents| documents.is_empty());
+    let is_blank =
+        sent.values.as_string_opt::<i64>().map_or(sent.len() == 0, |texts| texts.iter().flatten().all(is_empty));
+    is_blank && step.verb != Verb::All(Op::Truncate)
 }
 
 fn find<'a>(schema: &'a Schema, name: &str) -> Result<Option<&'a Arc<Table>>> {
@@ -140,7 +155,8 @@ impl Evolver<'_> {
 
         let known: Fields =
             table.iter().flat_map(|table| &table.fields).map(|field| (field.name.clone(), field.ty.clone())).collect();
-        let infer = |widens| Inference { caster, widens }.fields(&known, &given, &declared, 0);
+        let reserved = self.store.lake().reserved_columns();
+        let infer = |widens| Inference { caster, widens, reserved }.fields(&known, &given, &declared, 0);
         let widened = infer(true)?;
         let count = |fields: &Fields| count_fields(&Type::Struct(fields.clone()));
         if count(&widened) > MOST_FIELDS.max(count(&known)) {
@@ -149,6 +165,7 @@ impl Evolver<'_> {
         match table {
             Some(_) if widened == known => Ok(Alteration::default()),
             Some(table) => self.alteration(position, table, &infer(false)?, &widened),
+            None if has_no_rows(caster, write, step) => Ok(Alteration::default()),
             None => self.creation(&widened),
         }
     }
@@ -159,9 +176,6 @@ impl Evolver<'_> {
             bail!(Invalid, "there is no such table, and no field has a value yet from which to make a column");
         }
         match (verb, key) {
-            (Verb::All(Op::Insert), Some(_)) => {
-                bail!(Invalid, "an insert could repeat a key: use lakefront_upsert, or give no key")
-            }
             (Verb::All(Op::Insert) | Verb::Apply, _) | (_, Some(_)) => {}
             (_, None) => {
                 bail!(Invalid, "there is no such table, and {} needs one with a key: pass key => ['id']", verb.name())
@@ -216,8 +230,9 @@ impl Evolver<'_> {
                     (format!("CAST({column} AS {narrow})"), format!("TRY_CAST(CAST({column} AS {wide}) AS {narrow})"));
                 self.connection.value(&format!("SELECT NOT EXISTS (FROM {stored} WHERE {old} IS DISTINCT FROM {back})"))
             };
-            // Two keys that differ could become one.
-            let ty = if !may_round || !table.key.contains(&at) && keeps_values()? { wide } else { narrow };
+            // Two keys that differ could become one, or the same number another key.
+            let is_safe = if table.key.contains(&at) { *wide != Type::Double } else { !may_round || keeps_values()? };
+            let ty = if is_safe { wide } else { narrow };
             if *ty != field.ty {
                 alteration.rests_on_values |= may_round && ty == wide;
                 alteration.statements.push(format!("ALTER TABLE {path} ALTER COLUMN {column} SET TYPE {ty}"));
