@@ -204,7 +204,8 @@ class Branch:
         listed = Counter((kind, key and json.loads(key)[ID], column) for _, kind, key, column, *_ in found)
         assert listed == Counter(itertools.chain(*conflicts))
         if found:
-            with pytest.raises(duckdb.Error, match=f"is unchanged.* {len(found)} conflict"):
+            # Whether a dropped column stays decides which rows conflict, and a refusal counts as 'ours' does.
+            with pytest.raises(duckdb.Error, match=f"is unchanged.* {len(found) if winner == OURS else '.*'} conflict"):
                 self.run(game.repo.sql(function, "lake", ref))
         self.check()
         assert self.run(game.repo.sql(function, "lake", ref, on_conflict=policy if found else "fail")) == found

@@ -291,7 +291,7 @@ DELETE_X = "DELETE FROM lake.t WHERE v = 'x'"
     [
         (KEYLESS, "UPDATE lake.t SET v = 'new' WHERE id = 2", "ALTER TABLE lake.t DROP v", "column_dropped v"),
         (KEYLESS, "INSERT INTO lake.t VALUES (2, 'new')", "ALTER TABLE lake.t DROP v", ""),
-        (KEYLESS, DELETE_X, f"{DELETE_X}; ALTER TABLE lake.t DROP v", "column_dropped v"),
+        (KEYLESS, DELETE_X, f"{DELETE_X}; ALTER TABLE lake.t DROP v", "column_dropped v, row"),
         (KEYLESS, DELETE_X, "ALTER TABLE lake.t ADD w INTEGER; UPDATE lake.t SET w = 7", "row"),
         (KEYLESS, DELETE_X, "ALTER TABLE lake.t ADD w INTEGER DEFAULT 7", ""),
         (NESTED, "UPDATE lake.t SET s = {p: 1, q: 2}", "ALTER TABLE lake.t DROP s.q", "column_dropped s.q"),
@@ -306,7 +306,7 @@ DELETE_X = "DELETE FROM lake.t WHERE v = 'x'"
 )
 def test_no_changed_value_goes_without_a_conflict(repo, first, ours, theirs, found):
     conflicts = merge(repo, diverge(repo, first, ours, theirs), dry_run=True)
-    assert [f"{row[1]} {row[3] or ''}".strip() for row in conflicts] == ([found] if found else [])
+    assert ", ".join(f"{row[1]} {row[3] or ''}".strip() for row in conflicts) == found
 
 
 def test_a_key_on_a_column_that_both_have_added_is_checked(repo):
