@@ -31,6 +31,7 @@ pub struct Description {
     /// The file of the table, or of each partition, by its id. A rewrite or a truncate makes a new one.
     pub files: BTreeMap<u32, u32>,
     /// The transaction that attached each partition, by its id. What changes while one is detached is not sent.
+    #[serde(default)]
     attachments: BTreeMap<u32, String>,
     /// The id of each row of `pg_publication_rel` that has it, with the publication and the table or partition.
     memberships: Vec<(u32, String, u32)>,
@@ -51,6 +52,7 @@ pub struct Attribute {
     /// An enum's, each after its id.
     labels: Vec<String>,
     /// The numbers of a composite type's attributes.
+    #[serde(default)]
     parts: Vec<i16>,
 }
 

@@ -138,6 +138,9 @@ def record(lake, chores, calls_between, *, caches, failpoints=None):
     db, stop = lake.open(), lake.folder / "stop"
     rows(db, f"{TABLES}; {SECOND_TABLE}")
     children = [lake.spawn(failpoints=failpoints, key_cache_bytes=size) for size in caches]
+    for child in children if failpoints else []:
+        # A blind process cannot learn a table's layout from the log, and would wait for ever to follow its rivals.
+        write(child, [("upsert", (table, 9), 0) for table in "tu"])
     for child in children:
         child.start(two_clients, random.randrange(10**6), stop)
     for chore in [*chores, "SELECT 1"]:
