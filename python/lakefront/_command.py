@@ -79,7 +79,8 @@ def _parser() -> argparse.ArgumentParser:
     about = "the tables to mirror, such as public.orders,public.items (all)"
     serve.add_argument("--tables", action="extend", nargs="+", metavar="TABLES", help=about)
     shell = command("shell", "open a DuckDB shell, with the lake as `lake` and `lake_live`", run=_open_shell)
-    shell.add_argument("-c", "--command", metavar="SQL", help="run this and exit")
+    about = "run this and exit, with 1 if it fails. It may repeat."
+    shell.add_argument("-c", "--command", action="append", default=[], metavar="SQL", help=about)
     command("status", "show the backlog and the tables, changing nothing", run=_status)
     return parser
 

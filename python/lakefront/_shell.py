@@ -4,15 +4,15 @@ import importlib.metadata
 import signal
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from lakefront import _extension
 
 
-def run(options: Mapping[str, Any], config: Mapping[str, str], command: str | None) -> int:
-    """Returns the shell's exit status."""
+def run(options: Mapping[str, Any], config: Mapping[str, str], commands: Sequence[str]) -> int:
+    """Returns the shell's exit status. It runs the commands up to the first that fails, or else reads its input."""
     statements = [
         "SET enable_external_file_cache = false",
         *(f"LOAD {_literal(file)}" for file in _extension.files()),
@@ -26,8 +26,10 @@ def run(options: Mapping[str, Any], config: Mapping[str, str], command: str | No
     # The statements hold secrets, and anyone on the machine can read a command line.
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "open.sql")
-        script.write_text(".bail on\n" + "".join(f"{statement};\n" for statement in statements) + ".bail off\n")
-        return subprocess.call([shell, "-unsigned", "-init", script, *(["-c", command] if command else [])])
+        lines = [".bail on", *(f"{statement};" for statement in statements), "" if commands else ".bail off"]
+        script.write_text("\n".join(lines) + "\n")
+        flags = [part for command in commands for part in ("-c", command)]
+        return subprocess.call([shell, "-unsigned", "-init", script, *flags])
 
 
 def _name(name: str) -> str:

@@ -84,7 +84,8 @@ impl Checker<'_> {
         check_verb(table, step.verb)?;
         input::check_argument_size(&step.rows)?;
         // A call must not go ahead without one of its conditions.
-        let sieve = Sieve::new(write.may_reject && !matches!(step.verb, Verb::Expect | Verb::ExpectAbsent));
+        let is_condition = matches!(step.verb, Verb::Expect | Verb::ExpectAbsent);
+        let sieve = Sieve::new(write.may_reject && !is_condition, caster.evolves && !is_condition);
         let sent = input::rows(&step.rows, sieve.is_lenient)?;
         let events = (write.is_debezium && step.verb == Verb::Apply)
             .then(|| Events::translate(caster, &sent, Some(table)))

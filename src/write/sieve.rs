@@ -11,11 +11,14 @@ use std::ops::Range;
 /// How many bad rows a refusal names.
 const NAMED_ROWS: usize = 5;
 const NAMED_FIELDS: usize = 1000;
+const REFUSED_NAME: &str = "DuckLake cannot take a column of that name, so evolve adds none: rename the field";
 
 #[derive(Default)]
 pub struct Sieve {
     /// Whether every bad row has to be found, since the others will be stored.
     pub is_lenient: bool,
+    /// Whether a field that is no column gets one, if its name allows that.
+    evolves: bool,
     /// By row, with the first thing that was found wrong with it.
     bad: RefCell<BTreeMap<usize, Error>>,
     /// The fields that are no column, in the order of their coming, and the first row that has one.
@@ -25,8 +28,8 @@ pub struct Sieve {
 }
 
 impl Sieve {
-    pub fn new(is_lenient: bool) -> Self {
-        Self { is_lenient, ..Self::default() }
+    pub fn new(is_lenient: bool, evolves: bool) -> Self {
+        Self { is_lenient, evolves, ..Self::default() }
     }
 
     /// `cause` names the row already.
@@ -49,7 +52,8 @@ impl Sieve {
     pub fn reject_field(&self, row: usize, name: &str) {
         self.may_be_drift.set(true);
         if self.is_lenient {
-            return self.reject(row, || error!(Invalid, "row {}: there is no column {name:.200}", row + 1));
+            let why = if self.evolves { format!(". {REFUSED_NAME}") } else { String::new() };
+            return self.reject(row, || error!(Invalid, "row {}: there is no column {name:.200}{why}", row + 1));
         }
         let (names, seen, first_row) = &mut *self.unknown.borrow_mut();
         *first_row = if names.is_empty() { row } else { *first_row };
@@ -73,10 +77,13 @@ impl Sieve {
 
     pub fn refusal(&self, columns: &[&str]) -> Error {
         let ((names, _, row), bad) = (&*self.unknown.borrow(), self.bad.borrow());
+        let advice = match self.evolves {
+            true => REFUSED_NAME,
+            false => "Leave the field out, or pass ignore_unknown => true, or evolve => true to add it",
+        };
         let unknown = names.first().map(|_| {
             format!(
-                "row {}: there is no column {}. The columns are {:.500}. Leave the field out, or pass \
-                 ignore_unknown => true, or evolve => true to add it",
+                "row {}: there is no column {}. The columns are {:.500}. {advice}",
                 row + 1,
                 names.join(", nor "),
                 columns.join(", ")

@@ -196,6 +196,9 @@ def test_a_name_that_ducklake_reserves_makes_a_bad_row(lake):
         [result] = send(db, good, *({"id": 0, name: 1} for name in names), options=", on_error => 'dead_letter'")
         assert result[1:] == (1, False, len(names))
     assert both(db, "SELECT id, nest.row_id FROM {}.t ORDER BY id") == [(1, 1), (2, 1)]
+    assert value(db, "SELECT bool_and(error LIKE '%rename the field') FROM lakefront_dead_letters('lake')")
+    with pytest.raises(duckdb.Error, match=r"no column row_id.*rename the field"):
+        send(db, {"id": 3, "row_id": 1})
 
 
 @pytest.mark.catalogs("sqlite")

@@ -93,6 +93,13 @@ def test_shell_and_status_beside_the_service(lake):
     assert rows(lake.open(), "SELECT sum(id) FROM lake_live.t") == [(43,)]
 
 
+def test_the_shell_runs_its_commands_up_to_the_first_that_fails(tmp_path):
+    commands = ["SELECT 'first'", "SELECT 'second'", "FROM nowhere", "SELECT 'last'"]
+    done = run("shell", f"sqlite:{tmp_path}/lake.sqlite", *(part for sql in commands for part in ("-c", sql)))
+    assert (done.returncode, "nowhere" in done.stderr) == (1, True)
+    assert [word in done.stdout for word in ("first", "second", "last")] == [True, True, False]
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
