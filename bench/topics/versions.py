@@ -81,7 +81,7 @@ class Diverged:
         )
         for first in range(0, files, FILES_AT_ONCE):
             ids = f"range({first * rows_per_file}, {min(first + FILES_AT_ONCE, files) * rows_per_file}) t(i)"
-            rows(self.db, f"INSERT INTO lake.t SELECT i, i // {rows_per_file}, hash(i), hash(-i) FROM {ids}")
+            rows(self.db, f"INSERT INTO lake.t SELECT i, i // {rows_per_file}, i + 1, hash(i + 1) FROM {ids}")
         repo.commit(self.db)
         self.changed = f"part < 10 AND id % {rows_per_file} < 100"
         rows(self.db, f"UPDATE lake.t SET a = 0 WHERE {self.changed}")
