@@ -61,6 +61,11 @@ impl Activity {
         self.tables(kinds).any(|id| id == table_id)
     }
 
+    /// Whether it did anything to the table.
+    pub fn names(&self, table_id: TableId) -> bool {
+        self.changes.iter().any(|(_, id)| *id == table_id)
+    }
+
     /// The tables whose rows it may have changed. A rewrite by lakefront looks like an update, and changes none.
     pub fn written(&self) -> impl Iterator<Item = TableId> {
         self.tables(if self.our_message == REWRITE { &[] } else { Change::WRITES })

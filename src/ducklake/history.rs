@@ -132,6 +132,17 @@ impl Lake {
         }
     }
 
+    /// The snapshot from which a table has had the name and columns that it has at `hi`.
+    pub fn laid_out_at(&self, connection: &Connection, table_id: TableId, hi: SnapshotId) -> Result<SnapshotId> {
+        let query = format!(
+            "SELECT max(CASE WHEN end_snapshot <= {hi} THEN end_snapshot ELSE begin_snapshot END) FROM (
+                 SELECT table_id, begin_snapshot, end_snapshot FROM {{ducklake_column}}
+                 UNION ALL SELECT table_id, begin_snapshot, end_snapshot FROM {{ducklake_table}}
+             ) AS parts WHERE table_id = {table_id} AND begin_snapshot <= {hi}"
+        );
+        self.catalog_value(connection, &query)
+    }
+
     /// Whether stock's rewrite may have narrowed a table's statistics after `lo`. DuckLake reads old snapshots by them.
     pub fn has_narrowed(
         &self,

@@ -2,6 +2,7 @@
 
 use super::changes_made::may_name_sql;
 use super::files::full_path;
+use super::quirks::early_deletes::is_newer_sql;
 use super::{Change, Lake, REPAIR, Schema};
 use crate::data::{Row, Table};
 use crate::error::Result;
@@ -13,12 +14,11 @@ pub struct ListedFile {
     pub id: i64,
     pub path: String,
     pub rows: u64,
-    /// It may also name rows that were deleted after the snapshot.
     pub delete_path: Option<String>,
 }
 
 impl Lake {
-    /// `None` unless all are plain Parquet that DuckLake wrote, with no rows from after the snapshot.
+    /// `None` unless all are plain Parquet that DuckLake wrote, with no rows or delete files from after the snapshot.
     pub fn plain_files(
         &self,
         connection: &Connection,
@@ -32,11 +32,12 @@ impl Lake {
                 table.id
             )
         });
+        let is_newer = is_newer_sql(snapshot);
         let query = format!(
             "SELECT data.data_file_id, {data} AS full_path, record_count, {deletes} AS delete_path,
                     file_format = 'parquet' AND coalesce(deletes.format, 'parquet') = 'parquet' AND mapping_id IS NULL
                     AND coalesce(data.encryption_key, deletes.encryption_key) IS NULL
-                    AND coalesce(data.partial_max, 0) <= {snapshot} AS is_plain
+                    AND coalesce(data.partial_max, 0) <= {snapshot} AND NOT coalesce({is_newer}, false) AS is_plain
              FROM {{ducklake_data_file}} AS data
              LEFT JOIN {{ducklake_delete_file}} AS deletes ON deletes.data_file_id = data.data_file_id AND {sees_deletes}
              WHERE {sees_data}"

@@ -42,6 +42,7 @@ pub use listing::ListedFile;
 pub use namespaces::{Namespace, OWN_NAMES};
 pub use quirks::backups::LakeFiles;
 pub use quirks::doubts::Doubts;
+pub use quirks::early_deletes::{INTACT_SNAPSHOT, LOOK_BACK};
 pub use quirks::host_settings::load_sqlite;
 pub use quirks::inlined_order::keeping_rows;
 pub use quirks::merges::{merge_mixes_folders, merge_renumbers};

@@ -4,7 +4,7 @@
 //! left their transaction, date some deletes too early, and skip what has expired. All that is put right here.
 
 use crate::data::Table;
-use crate::ducklake::{Effect, IS_INLINED, Lake, Moment, Schema};
+use crate::ducklake::{Effect, IS_INLINED, LOOK_BACK, Lake, Moment, Schema};
 use crate::error::{Result, bail};
 use crate::host::{Bound, Connection, Pool, Stream};
 use crate::ids::SnapshotId;
@@ -16,8 +16,6 @@ use std::sync::Arc;
 /// One query covers at most this many snapshots that change rows, and this many new rows unless it covers just one.
 const WINDOW_SNAPSHOTS: usize = 256;
 const WINDOW_ROWS: i64 = 250_000;
-/// DuckLake dates a delete by the snapshot that followed its transaction's start. This is how far back that is looked for.
-const LOOK_BACK: i64 = 1_000;
 /// Rows that one transaction inserts and then updates get ids from here on, and the next such transaction uses them again.
 const REUSED_IDS: i64 = 1_000_000_000_000_000_000;
 
@@ -86,7 +84,8 @@ impl ChangeFeed {
         }
         let self_deleting = self.self_deleting(connection)?;
         effects.iter_mut().for_each(|one| one.deletes |= one.inserts && self_deleting.contains(&one.snapshot));
-        let (laid_out_at, new_rows) = (self.laid_out_at(connection)?, self.new_rows(connection)?);
+        let laid_out_at = self.lake.laid_out_at(connection, self.table.id, self.hi)?;
+        let new_rows = self.new_rows(connection)?;
         let mut misdated = self.misdated_spans(connection)?;
         misdated.extend(self.deletes_shared_ids(connection, &effects)?.then_some(self.lo..=self.hi));
         let undated = self.undated_deletes(connection)?;
@@ -167,18 +166,6 @@ impl ChangeFeed {
             );
         }
         Ok(effects)
-    }
-
-    /// The snapshot from which the table has had the name and columns that it has at `hi`.
-    fn laid_out_at(&self, connection: &Connection) -> Result<SnapshotId> {
-        let (id, hi) = (self.table.id, self.hi);
-        let query = format!(
-            "SELECT max(CASE WHEN end_snapshot <= {hi} THEN end_snapshot ELSE begin_snapshot END) FROM (
-                 SELECT table_id, begin_snapshot, end_snapshot FROM {{ducklake_column}}
-                 UNION ALL SELECT table_id, begin_snapshot, end_snapshot FROM {{ducklake_table}}
-             ) AS parts WHERE table_id = {id} AND begin_snapshot <= {hi}"
-        );
-        self.lake.catalog_value(connection, &query)
     }
 
     /// Roughly how many rows each snapshot wrote to files.

@@ -2,6 +2,7 @@
 
 use super::{Function, named_lake};
 use crate::data::{Type, Value};
+use crate::ducklake::INTACT_SNAPSHOT;
 use crate::error::Result;
 use crate::host::{Bound, Call, Connection, Output, ScalarCall, ScalarFunction};
 use crate::live::{Overlay, Part, Reader};
@@ -25,7 +26,25 @@ pub fn scalars() -> Vec<ScalarFunction<Database>> {
         scalar("__lakefront_position", &[], |database, call| {
             view_sql(database, call, |lake, connection, reader| lake.live.position_sql(&lake.store, connection, reader))
         }),
+        ScalarFunction {
+            name: INTACT_SNAPSHOT,
+            arguments: vec![
+                ("lake", Type::Varchar.into()),
+                ("table_id", Type::BigInt.into()),
+                ("snapshot", Type::BigInt.into()),
+            ],
+            optional: 0,
+            returns: Type::BigInt,
+            run: intact_snapshot,
+        },
     ]
+}
+
+fn intact_snapshot(database: &Database, call: &ScalarCall) -> Result<Value> {
+    let (lake, connection) = (database.get(&call.get::<String>("lake")?)?, database.pool.get()?);
+    let (table_id, wanted, newest) =
+        (call.get("table_id")?, call.get("snapshot")?, lake.store.snapshot(&connection)?.id);
+    lake.named(lake.store.lake().intact_snapshot(&connection, table_id, wanted, newest)).map(Value::from)
 }
 
 fn view_sql(

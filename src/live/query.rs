@@ -4,8 +4,8 @@ use super::{Live, Overlay, Part, Reader};
 use crate::error::{Result, bail, error};
 use crate::host::Connection;
 use crate::ids::TableId;
-use crate::sql;
 use crate::store::Store;
+use crate::{fault, sql};
 use std::sync::Arc;
 
 /// DuckLake's rewrite makes older snapshots read wrongly. None can have committed within this time of a pin, so the check
@@ -25,6 +25,7 @@ impl Live {
             return Ok(columns);
         }
         let pin = self.pin(store, connection, reader)?;
+        fault::point("live.after_pin")?;
         let table = pin.position.schema.get(schema, name);
         let table = table.ok_or_else(|| {
             error!(Invalid, "the table {schema}.{name} does not exist at the snapshot that this transaction reads")
@@ -46,7 +47,7 @@ impl Live {
         };
         let doubts = store.doubts(connection, &pin.position, table)?;
         Ok(overlay_sql(
-            &doubts.source(table, store.attachment(), pin.position.snapshot.id),
+            &doubts.intact_source(store.lake(), table, store.attachment(), pin.position.snapshot.id),
             overlay.as_deref(),
             pending,
         ))

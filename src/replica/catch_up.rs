@@ -87,7 +87,7 @@ impl CatchUp<'_> {
             self.replica.check_running()?;
             let source = || -> Result<String> {
                 let doubts = self.store.doubts(self.connection, &self.pin.position, table)?;
-                Ok(doubts.source(table, self.store.attachment(), new.snapshot.id))
+                Ok(doubts.intact_source(self.store.lake(), table, self.store.attachment(), new.snapshot.id))
             };
             let changed = match old.zip(plan.kept.get(&table.id)) {
                 Some((_, writers)) if writers.is_empty() => continue,

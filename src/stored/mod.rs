@@ -15,8 +15,8 @@ use crate::error::{Kind, Result};
 use crate::host::Connection;
 use crate::ids::TableId;
 use crate::pending::{Outline, cells};
-use crate::sql;
 use crate::store::{Position, Store};
+use crate::{fault, sql};
 use budget::{Budget, Charge};
 use index::Index;
 use lookup::{Found, Key, Lookup, Miss, numbers};
@@ -59,6 +59,7 @@ impl StoredRows {
         position: &Position,
         keys: &Changes,
     ) -> Result<Vec<Column>> {
+        fault::point("get.before_lake")?;
         if keys.len() > MOST_KEYS {
             return through_ducklake(store, connection, position, keys);
         }
@@ -125,12 +126,18 @@ fn through_ducklake(
     keys: &Changes,
 ) -> Result<Vec<Column>> {
     let (table, outline) = (&keys.table, Outline::of(keys));
-    let stored = store.doubts(connection, position, table)?.source(table, store.attachment(), position.snapshot.id);
+    let (doubts, snapshot) = (store.doubts(connection, position, table)?, position.snapshot.id);
     let wanted = connection.stage(cells(keys, table.key.iter().copied(), 0..keys.len()));
     let cell = |at: usize| {
         if matches!(table.fields[at].ty, Type::Opaque(_)) { "NULL".into() } else { outline.lake_column(at) }
     };
     let cells = sql::list((0..table.fields.len()).map(cell));
-    let query = format!("SELECT {cells} FROM {stored} SEMI JOIN {wanted} AS pending ON {}", outline.same_key());
-    Ok(typed(table, connection.query(&query)?))
+    let read_at = |snapshot| {
+        let stored = doubts.source(table, store.attachment(), snapshot);
+        connection
+            .query(&format!("SELECT {cells} FROM {stored} SEMI JOIN {wanted} AS pending ON {}", outline.same_key()))
+    };
+    let found = read_at(snapshot)?;
+    let intact = store.lake().intact_snapshot(connection, table.id, snapshot, store.snapshot(connection)?.id)?;
+    Ok(typed(table, if intact == snapshot { found } else { read_at(intact)? }))
 }

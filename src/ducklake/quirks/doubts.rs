@@ -4,6 +4,7 @@
 //! filters from DuckLake and Parquet. Only doubtful columns are read so, and the others prune as ever.
 
 use super::buckets::{is_hashed_as_text, side_by_side};
+use super::early_deletes::{self, has_deletes_sql};
 use super::statistics::{MEND, has_forgotten, leaves, may_have_skipped};
 use crate::data::{Table, Type, Value};
 use crate::ducklake::changes_made::may_name_sql;
@@ -34,6 +35,8 @@ pub struct Doubts {
     /// Whether plain SQL may have inlined a row and deleted or updated it in one transaction. DuckLake then keeps the row's
     /// values as bounds, sees no delete, and answers `min` and `max` from the bounds.
     may_be_loose: bool,
+    /// Whether there are delete files, to which a later commit may add [`early_deletes`].
+    has_deletes: bool,
     /// The ids of the leaves whose bounds are to be widened.
     unproven: Vec<ColumnId>,
     /// Files from before a change of buckets or types, which filters miss until they are written anew.
@@ -74,11 +77,22 @@ impl Doubts {
         &self.fragile
     }
 
-    /// The table at a snapshot, as `lake_row`, for any query.
-    ///
+    /// The table at a snapshot, as `lake_row`. The caller must find out whether a later commit has deleted from it.
+    pub fn source(&self, table: &Table, attachment: &str, snapshot: SnapshotId) -> String {
+        self.shield(table, table.at_snapshot(attachment, snapshot))
+    }
+
+    /// As [`Doubts::source`], and right whatever commits later. Binding it may take a connection from the pool.
+    pub fn intact_source(&self, lake: &Lake, table: &Table, attachment: &str, snapshot: SnapshotId) -> String {
+        if !self.has_deletes {
+            return self.source(table, attachment, snapshot);
+        }
+        self.shield(table, early_deletes::source(&lake.name, table, attachment, snapshot))
+    }
+
     /// No filter on a float or a blob is safe. DuckLake reads a float back as another number and overlooks NaN, and
     /// Parquet's Bloom filter tells the two zeros apart, and is asked for a blob's text instead of its bytes.
-    pub fn source(&self, table: &Table, attachment: &str, snapshot: SnapshotId) -> String {
+    fn shield(&self, table: &Table, stored: String) -> String {
         let hidden = table.fields.iter().enumerate().filter(|(position, field)| {
             self.unprunable.contains(position)
                 || self.misstated.contains(position)
@@ -86,7 +100,6 @@ impl Doubts {
         });
         let hidden =
             sql::list(hidden.map(|(_, field)| format!("TRY(lake_row.{0}) AS {0}", sql::identifier(&field.name))));
-        let stored = table.at_snapshot(attachment, snapshot);
         if hidden.is_empty() && !self.may_be_loose {
             return stored;
         }
@@ -139,7 +152,7 @@ impl Lake {
         let doubts = match known {
             Some((id, doubts)) if id == snapshot.id => return Ok(doubts),
             Some((id, doubts))
-                if doubts.are_settled() && self.is_undisturbed(connection, table, id, snapshot.id)? =>
+                if doubts.are_settled() && self.is_undisturbed(connection, (table, &doubts), id, snapshot.id)? =>
             {
                 doubts
             }
@@ -179,21 +192,23 @@ impl Lake {
 
     /// Whether only lakefront has touched the table in the snapshots above `after`, and no bounds are forgotten. A flush of
     /// inlined rows counts as a stranger's: it writes them by the types and buckets that they were inlined under. So does
-    /// a commit of both files and inlined rows.
+    /// a commit of both files and inlined rows, and the first delete file.
     fn is_undisturbed(
         &self,
         connection: &Connection,
-        table: &Table,
+        (table, doubts): (&Table, &Doubts),
         after: SnapshotId,
         last: SnapshotId,
     ) -> Result<bool> {
         let (id, leaves) = (table.id, leaves(table));
         let is_nested = table.fields.iter().any(|field| field.ty.is_nested());
         let query = format!(
-            "SELECT CASE WHEN count(*) = {last} - {after} AND NOT {} AND NOT {} THEN 'yes' ELSE 'no' END AS answer
+            "SELECT CASE WHEN count(*) = {last} - {after} AND NOT {} AND NOT {} AND NOT {} THEN 'yes' ELSE 'no' END
+                 AS answer
              FROM {{ducklake_snapshot_changes}} WHERE snapshot_id > {after} AND snapshot_id <= {last} AND (
                  author = 'lakefront' AND commit_message NOT LIKE 'flush_inlined%' AND NOT ({} AND {}) OR NOT {})",
             if leaves.is_empty() { "false".into() } else { has_forgotten(id, &leaves) },
+            if doubts.has_deletes { "false".into() } else { has_deletes_sql(id) },
             if is_nested { may_have_skipped(id, after) } else { "false".into() },
             may_name_sql(Some(Change::Insert), id),
             may_name_sql(Some(Change::InlinedInsert), id),
@@ -261,6 +276,7 @@ impl Lake {
             may_name_sql(Some(Change::InlinedInsert), table.id),
             id = table.id
         ))?;
+        doubts.has_deletes = holds(has_deletes_sql(table.id))?;
         // A transaction that began before a mend still has the statistics that were mended.
         let is_mended = holds(format!(
             "EXISTS (SELECT 1 FROM {{ducklake_snapshot_changes}} WHERE snapshot_id > {snapshot} AND commit_message = '{MEND}')"

@@ -5,6 +5,7 @@ pub mod backups;
 pub mod buckets;
 pub mod delete_files;
 pub mod doubts;
+pub mod early_deletes;
 pub mod host_settings;
 pub mod inlined_nested;
 pub mod inlined_order;
