@@ -84,6 +84,7 @@ impl ChangeFeed {
         }
         let self_deleting = self.self_deleting(connection)?;
         effects.iter_mut().for_each(|one| one.deletes |= one.inserts && self_deleting.contains(&one.snapshot));
+        self.check_dates(connection, &effects)?;
         let laid_out_at = self.lake.laid_out_at(connection, self.table.id, self.hi)?;
         let new_rows = self.new_rows(connection)?;
         let mut misdated = self.misdated_spans(connection)?;
@@ -166,6 +167,21 @@ impl ChangeFeed {
             );
         }
         Ok(effects)
+    }
+
+    /// Fails if the range has deletes that are dated before an earlier snapshot's, where no scan would find them.
+    fn check_dates(&self, connection: &Connection, effects: &[Effect]) -> Result<()> {
+        let Some(first) = effects.iter().find(|one| one.snapshot >= self.lo && one.deletes) else { return Ok(()) };
+        let before = earliest_date(effects, first.snapshot) - 1;
+        if self.lake.has_early_deletes(connection, self.table.id, before, self.hi)? {
+            bail!(
+                Invalid,
+                "a delete from {} has overlapped with snapshot {before}, and DuckLake cannot tell their rows apart: read \
+                 the table itself, and go on from its snapshot. For a consumer, unsubscribe and subscribe anew",
+                self.table
+            );
+        }
+        Ok(())
     }
 
     /// Roughly how many rows each snapshot wrote to files.

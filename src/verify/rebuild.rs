@@ -35,7 +35,8 @@ pub(super) fn rebuild(
         let stage = |layer: &Layer| Part::ALL.map(|part| connection.stage(layer.part(part, &layer.outline)));
         let staged: Vec<_> = layer.iter().flat_map(stage).collect();
         let path = table.path(attachment);
-        let stored = Doubts::of_all(table).source(table, attachment, base);
+        let intact = store.lake().intact_snapshot(connection, table_id, base, position.snapshot.id)?;
+        let stored = Doubts::of_all(table).source(table, attachment, intact);
         let overlay = layer.and_then(|layer| Overlay::new(vec![Shown::whole(layer)], truncated.as_ref()));
         let rows = overlay_sql(&stored, overlay.as_ref(), |part| staged[part as usize].to_string());
         if dry_run {

@@ -1,5 +1,8 @@
 """DuckLake dates a delete too early if others commit during its transaction. Reads keep their rows all the same."""
 
+from pathlib import Path
+
+import duckdb
 import pytest
 from workloads import NEVER
 
@@ -7,6 +10,8 @@ from harness import rows, value
 
 pytestmark = pytest.mark.catalogs("postgres")
 
+CREATE = """CREATE TABLE lake.other (n INTEGER); CREATE TABLE lake.t AS SELECT range AS id, 0 AS n FROM range(100);
+            CALL lakefront_set_key('lake', 't', ['id'])"""
 BEFORE = [(id, 0) for id in range(20, 100)]
 UPDATE = "UPDATE lake.t SET n = 1 WHERE id BETWEEN 40 AND 59"
 KEYS = "[{id: 40}, {id: 99}]"
@@ -16,11 +21,7 @@ KEYS = "[{id: 40}, {id: 99}]"
 def updater(lake):
     """Is within a transaction that updates a file with a delete file."""
     db = lake.open(flush_interval=NEVER, inlining_row_limit=0)
-    rows(
-        db,
-        """CREATE TABLE lake.other (n INTEGER); CREATE TABLE lake.t AS SELECT range AS id, 0 AS n FROM range(100);
-           CALL lakefront_set_key('lake', 't', ['id']); DELETE FROM lake.t WHERE id < 20""",
-    )
+    rows(db, f"{CREATE}; DELETE FROM lake.t WHERE id < 20")
     rows(db, f"BEGIN; {UPDATE}")
     return db
 
@@ -49,21 +50,22 @@ def test_a_live_read(lake, updater, rivals):
     assert value(reader, "SELECT [count(*), sum(n)] FROM lake_live.t") == [80, 20]
 
 
-def test_a_live_read_that_a_flush_overtakes(lake):
-    db = lake.open(flush_interval=NEVER, inlining_row_limit=0)
-    rows(
-        db,
-        """CREATE TABLE lake.other (n INTEGER); CREATE TABLE lake.t AS SELECT range AS id, 0 AS n FROM range(100);
-           CALL lakefront_set_key('lake', 't', ['id'])""",
-    )
-    reader = lake.spawn(failpoints="live.after_pin=1*off->1*return(stop)", flusher=False)
-    assert value(reader, "SELECT count(*) FROM lake_live.t") == 100
-    rows(db, "CALL lakefront_delete('lake', 't', {id: 0}); CALL lakefront_flush('lake')")
+def begin_an_overtaken_flush(lake, db):
     rows(db, "CALL lakefront_update('lake', 't', {id: 1, n: 1})")
     flusher = lake.spawn(failpoints="flush.before_sync=1*return(stop)", flusher=False)
     flusher.start(rows, "CALL lakefront_flush('lake')")
     flusher.wait_frozen()
     rows(db, "INSERT INTO lake.other VALUES (1)")
+    return flusher
+
+
+def test_a_live_read_that_a_flush_overtakes(lake):
+    db = lake.open(flush_interval=NEVER, inlining_row_limit=0)
+    rows(db, CREATE)
+    reader = lake.spawn(failpoints="live.after_pin=1*off->1*return(stop)", flusher=False)
+    assert value(reader, "SELECT count(*) FROM lake_live.t") == 100
+    rows(db, "CALL lakefront_delete('lake', 't', {id: 0}); CALL lakefront_flush('lake')")
+    flusher = begin_an_overtaken_flush(lake, db)
     reader.start(rows, "SELECT count(*), sum(n) FROM lake_live.t")
     reader.wait_frozen()
     flusher.thaw()
@@ -88,11 +90,51 @@ def test_a_new_replica(lake, updater):
     assert rows(reader, "FROM copy.t ORDER BY id") == BEFORE
 
 
-def test_a_read_that_has_no_intact_snapshot_is_refused(lake, updater):
+def overlap_two_deletes(updater):
+    """The one that began first has yet to commit."""
     rows(updater, "ROLLBACK; INSERT INTO lake.t SELECT range, 0 FROM range(100, 200)")
     rows(updater, "BEGIN; DELETE FROM lake.t WHERE id BETWEEN 40 AND 59")
     rows(updater.cursor(), "DELETE FROM lake.t WHERE id >= 150")
+
+
+def test_a_read_that_has_no_intact_snapshot_is_refused(lake, updater):
+    overlap_two_deletes(updater)
     reader = lake.spawn(failpoints="live.after_pin=1*return(stop)", flusher=False)
-    with pytest.raises(Exception, match="two deletes from the table have overlapped"):
+    with pytest.raises(duckdb.Error, match="two deletes from the table have overlapped"):
         overtaken(reader, "FROM lake_live.t", updater)
     assert value(reader, "SELECT count(*) FROM lake_live.t") == 110
+
+
+def test_followers_that_stood_between_two_deletes_do_not_miss_the_second(lake, updater):
+    overlap_two_deletes(updater)
+    db = updater.cursor()
+    rows(db, "CALL lakefront_replicate('lake', 'near', follow => false); CALL lakefront_subscribe('lake', 'one', 't')")
+    rows(updater, "COMMIT; CALL lakefront_sync('near')")
+    assert value(db, "SELECT count(*) FROM near.t") == 110
+    with pytest.raises(duckdb.Error, match="has overlapped with snapshot"):
+        rows(db, "FROM lakefront_poll('lake', 'one')")
+
+
+@pytest.mark.catalogs("duckdb", "sqlite", "postgres")
+@pytest.mark.parametrize("prefix", ["lakefront", "ducklake"])
+def test_a_flush_of_inlined_deletes_is_not_taken_for_an_overlap(lake, prefix):
+    db = lake.open(flush_interval=NEVER, inlining_row_limit=10)
+    rows(db, f"{CREATE}; DELETE FROM lake.t WHERE id < 20; DELETE FROM lake.t WHERE id = 20")
+    rows(db, "CALL lakefront_subscribe('lake', 'one', 't')")
+    reader, count = db.cursor(), "SELECT count(*) FROM lake_live.t"
+    assert value(reader, f"BEGIN; {count}") == 79
+    rows(db, f"CALL {prefix}_flush_inlined_data('lake')")
+    assert value(reader, count) == 79
+    rows(db, "DELETE FROM lake.t WHERE id = 21")
+    assert rows(db, "SELECT change_type, id FROM lakefront_poll('lake', 'one')") == [("delete", 21)]
+
+
+def test_a_repair_replays_a_flush_that_was_overtaken(lake):
+    db = lake.open(flush_interval=NEVER, inlining_row_limit=0)
+    rows(db, f"{CREATE}; DELETE FROM lake.t WHERE id = 0")
+    flusher = begin_an_overtaken_flush(lake, db)
+    flusher.thaw()
+    flusher.result()
+    Path(value(db, "SELECT filename FROM lake.t WHERE id = 1")).unlink()
+    rows(db, "CALL lakefront_repair('lake')")
+    assert rows(db, "SELECT count(*), sum(n) FROM lake.t") == [(99, 1)]

@@ -44,8 +44,7 @@ impl Lake {
         newest: SnapshotId,
     ) -> Result<SnapshotId> {
         let later = if wanted < newest { self.activity(connection, wanted + 1, newest)? } else { Vec::new() };
-        let has_later = |change| later.iter().any(|one| one.has(&[change], table_id));
-        if !has_later(Change::Delete) {
+        if !later.iter().any(|one| one.has(&[Change::Delete], table_id)) {
             return Ok(wanted);
         }
         let first = self.laid_out_at(connection, table_id, wanted)?.max(wanted - LOOK_BACK);
@@ -57,17 +56,34 @@ impl Lake {
             }
             intact = pair[0].snapshot.id;
         }
-        // Deletes from two files of a table are no conflict. A flush of inlined rows has old dates by right.
-        let is_early = format!(
-            "SELECT EXISTS (
-                 SELECT 1 FROM {{ducklake_delete_file}} AS deletes
-                 WHERE table_id = {table_id} AND partial_max <= {intact} AND {}
-             ) AS is_early",
-            is_newer_sql(intact)
-        );
-        if !has_later(Change::InlinedFlush) && self.catalog_value(connection, &is_early)? {
+        if self.has_early_deletes(connection, table_id, intact, newest)? {
             bail!(Conflict, "two deletes from the table have overlapped with this read: start a new transaction");
         }
         Ok(intact)
+    }
+
+    /// Whether a snapshot above `after` and up to `last` is known to have dated its deletes at `after` or earlier. Even a
+    /// change to the table may lie in between, as deletes from two files are no conflict.
+    pub fn has_early_deletes(
+        &self,
+        connection: &Connection,
+        table_id: TableId,
+        after: SnapshotId,
+        last: SnapshotId,
+    ) -> Result<bool> {
+        let query = format!(
+            "SELECT EXISTS (
+                 SELECT 1 FROM {{ducklake_delete_file}} AS deletes
+                 WHERE table_id = {table_id} AND partial_max <= {after} AND {} AND NOT {}
+             ) AS is_early",
+            is_newer_sql(after),
+            is_newer_sql(last)
+        );
+        // What was inlined has old dates by right. A flush of inlined deletes alone is listed as a delete.
+        let flushes =
+            |one: &Activity| one.has(&[Change::InlinedFlush], table_id) || one.our_message.starts_with("flush_inlined");
+        Ok(self.catalog_value(connection, &query)?
+            && self.delete_store(connection, table_id)?.is_none()
+            && !self.activity(connection, after + 1, last)?.iter().any(flushes))
     }
 }
