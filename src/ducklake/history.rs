@@ -9,6 +9,8 @@ use lakefront_core::ports::Snapshot;
 
 /// The commit message of a snapshot in which lakefront moved rows to other files without changing them.
 pub const REWRITE: &str = "rewrite files";
+/// The commit message of a snapshot in which lakefront moved inlined rows and deletes to files.
+pub const FLUSH_INLINED: &str = "flush_inlined data";
 /// With a table's id, it starts the commit message of a snapshot that wrote the table anew, in place of damaged files.
 pub const REPAIR: &str = "repair table";
 

@@ -34,7 +34,7 @@ pub use cleanup::Tally;
 pub use commit::{Plan, inline_small_writes, sign};
 pub use expiry::Expiry;
 pub use files::DataFile;
-pub use history::{Effect, Moment, REPAIR, REWRITE};
+pub use history::{Effect, FLUSH_INLINED, Moment, REPAIR, REWRITE};
 pub use inlined::{IS_INLINED, Purge, flush_inlined};
 pub use internal::InternalAttachment;
 pub use inventory::StoredFile;

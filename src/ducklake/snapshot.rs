@@ -4,6 +4,7 @@ use super::{Catalog, Lake};
 use crate::data::{Row, row};
 use crate::error::{Result, error};
 use crate::host::Connection;
+use crate::ids::SnapshotId;
 use crate::pg::Session;
 use crate::{disk, sql};
 use lakefront_core::ports::{Newest, Snapshot, Stamp};
@@ -13,6 +14,11 @@ const NEWEST: &str = "ORDER BY snapshot_id DESC LIMIT 1";
 fn from_rows(rows: &[Row]) -> Result<Snapshot> {
     let row = rows.first().ok_or_else(|| error!(Corrupt, "the catalog has no snapshot"))?;
     Ok(Snapshot { id: row.get(0)?, schema_version: row.get(1)? })
+}
+
+/// SQL on the catalog for the lowest id that a data file or delete file from after `snapshot` can have.
+pub(super) fn next_file_sql(snapshot: SnapshotId) -> String {
+    format!("(SELECT next_file_id FROM {{ducklake_snapshot}} WHERE snapshot_id = {snapshot})")
 }
 
 impl Lake {

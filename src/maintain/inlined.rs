@@ -4,7 +4,7 @@ use super::{Done, Run, first_line};
 use crate::coerce::check_faithful;
 use crate::data::{Field, Row, Table, Type, row};
 use crate::ducklake::compaction::can_rewrite;
-use crate::ducklake::{Lake, LakeFiles, Plan, Schema, flush_inlined, keeping_rows, unrivalled};
+use crate::ducklake::{FLUSH_INLINED, Lake, LakeFiles, Plan, Schema, flush_inlined, keeping_rows, unrivalled};
 use crate::error::{Context, Error, Kind, Result, bail};
 use crate::host::Connection;
 use crate::store::{Commit, Store};
@@ -13,8 +13,6 @@ use lakefront_core::commit::commit_unopened;
 use lakefront_core::flush::Scope;
 use lakefront_core::ports::{DataFiles, Lock};
 use lakefront_core::recovery::new_owner;
-
-const MESSAGE: &str = "flush_inlined data";
 
 pub(super) fn step(run: &Run) -> Result<Done> {
     let Run { store, connection, .. } = *run;
@@ -181,7 +179,8 @@ fn flush_table(
             Some(store) => {
                 let position = &store.position(connection)?;
                 let Some(table) = position.schema.tables.get(&table.id) else { return Ok(0) };
-                let commit = Commit { tables: &[table.id], lock: lock.as_ref(), ..Commit::new(position, MESSAGE) };
+                let commit =
+                    Commit { tables: &[table.id], lock: lock.as_ref(), ..Commit::new(position, FLUSH_INLINED) };
                 store.commit(connection, commit, |attachment| flush(attachment, table))
             }
             None => flush_unopened(connection, lake, table, || flush(&lake.name, table)),
@@ -202,7 +201,8 @@ fn flush_unopened(
     let schema = &Schema::load(connection, lake, &lake.name, snapshot)?;
     let Some(table) = schema.tables.get(&table.id) else { return Ok(0) };
     let partitions = &Default::default();
-    let plan = Plan { internal: None, message: MESSAGE, snapshot, schema, tables: &[table], unsorted: &[], partitions };
+    let plan =
+        Plan { internal: None, message: FLUSH_INLINED, snapshot, schema, tables: &[table], unsorted: &[], partitions };
     let (files, owner) = (LakeFiles(lake, connection), &new_owner(&SystemClock));
     let outcome = lake.transact(connection, &plan, |transaction| {
         let rows = flush()?;

@@ -8,7 +8,7 @@ use super::early_deletes::{self, has_deletes_sql};
 use super::statistics::{MEND, has_forgotten, leaves, may_have_skipped};
 use crate::data::{Table, Type, Value};
 use crate::ducklake::changes_made::may_name_sql;
-use crate::ducklake::{Catalog, Change, DataFile, Lake, Schema};
+use crate::ducklake::{Catalog, Change, DataFile, FLUSH_INLINED, Lake, Schema};
 use crate::error::Result;
 use crate::host::Connection;
 use crate::ids::{ColumnId, SnapshotId, TableId};
@@ -206,7 +206,7 @@ impl Lake {
             "SELECT CASE WHEN count(*) = {last} - {after} AND NOT {} AND NOT {} AND NOT {} THEN 'yes' ELSE 'no' END
                  AS answer
              FROM {{ducklake_snapshot_changes}} WHERE snapshot_id > {after} AND snapshot_id <= {last} AND (
-                 author = 'lakefront' AND commit_message NOT LIKE 'flush_inlined%' AND NOT ({} AND {}) OR NOT {})",
+                 author = 'lakefront' AND commit_message NOT LIKE '{FLUSH_INLINED}%' AND NOT ({} AND {}) OR NOT {})",
             if leaves.is_empty() { "false".into() } else { has_forgotten(id, &leaves) },
             if doubts.has_deletes { "false".into() } else { has_deletes_sql(id) },
             if is_nested { may_have_skipped(id, after) } else { "false".into() },

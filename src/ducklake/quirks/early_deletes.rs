@@ -5,7 +5,8 @@
 
 use super::statistics::MEND;
 use crate::data::Table;
-use crate::ducklake::{Activity, Change, Lake};
+use crate::ducklake::snapshot::next_file_sql;
+use crate::ducklake::{Activity, Change, FLUSH_INLINED, Lake};
 use crate::error::{Result, bail};
 use crate::host::Connection;
 use crate::ids::{SnapshotId, TableId};
@@ -31,7 +32,7 @@ pub(super) fn has_deletes_sql(table_id: TableId) -> String {
 
 /// SQL for whether the delete file `deletes` was written after `snapshot`.
 pub(in crate::ducklake) fn is_newer_sql(snapshot: SnapshotId) -> String {
-    format!("deletes.delete_file_id >= (SELECT next_file_id FROM {{ducklake_snapshot}} WHERE snapshot_id = {snapshot})")
+    format!("deletes.delete_file_id >= {}", next_file_sql(snapshot))
 }
 
 impl Lake {
@@ -81,7 +82,7 @@ impl Lake {
         );
         // What was inlined has old dates by right. A flush of inlined deletes alone is listed as a delete.
         let flushes =
-            |one: &Activity| one.has(&[Change::InlinedFlush], table_id) || one.our_message.starts_with("flush_inlined");
+            |one: &Activity| one.has(&[Change::InlinedFlush], table_id) || one.our_message.starts_with(FLUSH_INLINED);
         Ok(self.catalog_value(connection, &query)?
             && self.delete_store(connection, table_id)?.is_none()
             && !self.activity(connection, after + 1, last)?.iter().any(flushes))

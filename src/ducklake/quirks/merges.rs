@@ -8,6 +8,7 @@ use super::retries::unrivalled;
 use crate::data::Table;
 use crate::ducklake::compaction::{Merge, in_files, renamed};
 use crate::ducklake::inlined::NEVER;
+use crate::ducklake::snapshot::next_file_sql;
 use crate::ducklake::{Change, DataFile, Lake};
 use crate::error::{Result, bail};
 use crate::host::Connection;
@@ -97,8 +98,8 @@ impl Lake {
     /// Fails with a conflict if a snapshot after `planned_at` has given the table a file.
     pub fn check_no_new_files(&self, connection: &Connection, table_id: TableId, planned_at: SnapshotId) -> Result<()> {
         let query = format!(
-            "SELECT count(*) FROM {{ducklake_data_file}} WHERE table_id = {table_id}
-             AND data_file_id >= (SELECT next_file_id FROM {{ducklake_snapshot}} WHERE snapshot_id = {planned_at})"
+            "SELECT count(*) FROM {{ducklake_data_file}} WHERE table_id = {table_id} AND data_file_id >= {}",
+            next_file_sql(planned_at)
         );
         if self.catalog_value::<u64>(connection, &query)? > 0 {
             bail!(Conflict, "another writer has added files meanwhile");

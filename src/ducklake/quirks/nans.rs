@@ -5,6 +5,7 @@ use super::statistics::leaves;
 use crate::data::{Table, Type};
 use crate::ducklake::audit::Scope;
 use crate::ducklake::compaction::in_files;
+use crate::ducklake::snapshot::next_file_sql;
 use crate::ducklake::{Lake, Schema};
 use crate::error::Result;
 use crate::host::Connection;
@@ -26,9 +27,10 @@ impl Lake {
         }
         // A row group may be written when it is half full.
         let may_have_groups = format!(
-            "data_file_id >= (SELECT next_file_id FROM {{ducklake_snapshot}} WHERE snapshot_id = {after})
+            "data_file_id >= {}
              AND (record_count > {ROW_GROUP} / 2
-                  OR EXISTS (SELECT 1 FROM {{ducklake_metadata}} WHERE key LIKE 'parquet_row_group_size%'))"
+                  OR EXISTS (SELECT 1 FROM {{ducklake_metadata}} WHERE key LIKE 'parquet_row_group_size%'))",
+            next_file_sql(after)
         );
         let files = self.files_where(connection, schema, table, snapshot, &may_have_groups)?;
         if files.is_empty() {

@@ -6,6 +6,7 @@
 //! type. They are true of every snapshot, and cost no pruning, which goes by each file's own bounds.
 
 use crate::data::{Field, Table, Type};
+use crate::ducklake::snapshot::next_file_sql;
 use crate::ducklake::{Lake, Schema};
 use crate::error::Result;
 use crate::host::Connection;
@@ -100,7 +101,8 @@ pub(in crate::ducklake) fn may_have_skipped(table_id: TableId, after: SnapshotId
     format!(
         "EXISTS (SELECT 1 FROM {{ducklake_file_column_stats}}
                  WHERE table_id = {table_id} AND coalesce(value_count, 0) = 0 AND min_value IS NOT NULL
-                   AND data_file_id >= (SELECT next_file_id FROM {{ducklake_snapshot}} WHERE snapshot_id = {after}))"
+                   AND data_file_id >= {})",
+        next_file_sql(after)
     )
 }
 

@@ -8,6 +8,7 @@ use super::statistics::{Leaf, leaves};
 use crate::data::{Table, Type};
 use crate::ducklake::Lake;
 use crate::ducklake::schema::parse_type;
+use crate::ducklake::snapshot::next_file_sql;
 use crate::error::Result;
 use crate::host::Connection;
 use crate::ids::{ColumnId, SnapshotId, TableId};
@@ -37,8 +38,7 @@ impl Widening<'_> {
 
     /// SQL on the catalog for whether an attachment at `snapshot` may have cached statistics of the old type.
     pub fn may_be_cached_sql(&self, snapshot: SnapshotId) -> String {
-        let next_file = |id| format!("(SELECT next_file_id FROM {{ducklake_snapshot}} WHERE snapshot_id = {id})");
-        format!("coalesce({} = {}, false)", next_file(self.snapshot), next_file(snapshot))
+        format!("coalesce({} = {}, false)", next_file_sql(self.snapshot), next_file_sql(snapshot))
     }
 
     /// SQL on the catalog for whether rows may be inlined in the old type.
