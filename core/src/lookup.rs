@@ -124,7 +124,7 @@ impl<L: Lake> Session<'_, L> {
         let is_there = |at: &&Moment<_>| at.end >= moment.end && at.position.snapshot.id >= moment.position.snapshot.id;
         let cached = cache.moment_of(moment.date()).filter(is_there).cloned();
         let (rows, is_all) = if cached.is_some() { cache.find(steps)? } else { (Known::default(), false) };
-        let (generation, moment) = (cache.generation, cached.as_ref().unwrap_or(moment));
+        let (loading, moment) = (cache.begin_loading(), cached.as_ref().unwrap_or(moment));
         drop(cache);
         let mut reading = Reading { snapshot: moment.position.snapshot.id, end: moment.end, rows };
         if is_all {
@@ -146,7 +146,7 @@ impl<L: Lake> Session<'_, L> {
             keys.iter().zip(loaded?).for_each(|(key, rows)| reading.rows.insert(id, key, rows));
         }
         if cached.is_some() {
-            self.node.cache.lock().keep(generation, &reading)?;
+            self.node.cache.lock().keep(loading, &reading)?;
         }
         Ok(reading)
     }

@@ -7,6 +7,7 @@ use crate::log::Run;
 use crate::ports::{Position, Stamp};
 use crate::rows::{Known, Reading};
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 /// The rows of a step that has no more than this count as used, as they may well be read next.
 const FEW_ROWS: u64 = 16;
@@ -34,11 +35,19 @@ impl<Schema> Clone for Moment<Schema> {
     }
 }
 
+/// A read of keys that the cache lacks. While there is one, the cache keeps the entries that come.
+pub(crate) struct Loading {
+    generation: u64,
+    _count: Arc<()>,
+}
+
 pub(crate) struct Cache<Schema, S> {
     most_bytes: u64,
     pub moment: Option<Moment<Schema>>,
     /// Rises when it moves on by anything but entries. What was read before cannot be brought up to date then.
-    pub generation: u64,
+    generation: u64,
+    /// Each [`Loading`] has a share of it.
+    loads: Arc<()>,
     /// A key that is used goes into the first. When that is full it takes the place of the second.
     rows: [Known; 2],
     /// The last entries, which are all those above `recent_after`, and what they take. They bring up to date what has
@@ -54,8 +63,8 @@ fn bytes_of(steps: &[impl Step]) -> u64 {
 
 impl<Schema, S> Cache<Schema, S> {
     pub fn new(most_bytes: u64) -> Self {
-        let (moment, generation, rows, recent, recent_after, recent_bytes) = Default::default();
-        Self { most_bytes, moment, generation, rows, recent, recent_after, recent_bytes }
+        let (moment, generation, loads, rows, recent, recent_after, recent_bytes) = Default::default();
+        Self { most_bytes, moment, generation, loads, rows, recent, recent_after, recent_bytes }
     }
 
     pub fn moment_of(&self, date: Date) -> Option<&Moment<Schema>> {
@@ -66,6 +75,10 @@ impl<Schema, S> Cache<Schema, S> {
     pub fn reset(&mut self, moment: Option<Moment<Schema>>) {
         let recent_after = moment.as_ref().map(|moment| moment.end).unwrap_or_default();
         *self = Self { moment, generation: self.generation + 1, recent_after, ..Self::new(self.most_bytes) };
+    }
+
+    pub fn begin_loading(&self) -> Loading {
+        Loading { generation: self.generation, _count: self.loads.clone() }
     }
 
     pub fn forget_tables(&mut self, table_ids: &[TableId]) {
@@ -107,9 +120,9 @@ impl<Schema, S: Step> Cache<Schema, S> {
         Ok((found, is_all))
     }
 
-    /// Takes the rows that were read at its own moment, when it was of `generation`.
-    pub fn keep(&mut self, generation: u64, Reading { end, rows, .. }: &Reading) -> Result<()> {
-        if generation == self.generation && *end >= self.recent_after && rows.weight() <= self.most_bytes / 2 {
+    /// Takes the rows that were read at the moment that it had when `loading` began.
+    pub fn keep(&mut self, loading: Loading, Reading { end, rows, .. }: &Reading) -> Result<()> {
+        if loading.generation == self.generation && *end >= self.recent_after && rows.weight() <= self.most_bytes / 2 {
             let (mut rows, later) = (rows.clone(), self.recent.iter().filter(|(lsn, _)| lsn > end));
             later.flat_map(|(_, steps)| steps).try_for_each(|step| rows.follow(step))?;
             self.rows[0].extend(&rows);
@@ -142,6 +155,15 @@ impl<Schema, S: Step> Cache<Schema, S> {
             self.make_room();
         }
         self.moment.iter_mut().for_each(|moment| moment.end = lsn);
+        self.remember(lsn, steps);
+        Ok(())
+    }
+
+    fn remember(&mut self, lsn: Lsn, steps: &[S]) {
+        if Arc::strong_count(&self.loads) == 1 {
+            (self.recent, self.recent_after, self.recent_bytes) = (VecDeque::new(), lsn, 0);
+            return;
+        }
         self.recent_bytes += bytes_of(steps);
         self.recent.push_back((lsn, steps.to_vec()));
         while self.recent_bytes > self.most_bytes / 8
@@ -149,6 +171,5 @@ impl<Schema, S: Step> Cache<Schema, S> {
         {
             (self.recent_after, self.recent_bytes) = (oldest, self.recent_bytes - bytes_of(&steps));
         }
-        Ok(())
     }
 }
