@@ -40,7 +40,6 @@ pub enum Symptom {
     ReplayFailed,
     /// DuckDB cannot read a database file.
     DamagedDatabase,
-    FileIsGone,
     /// Azure's Data Lake storage has no such folder.
     FolderIsMissing,
     /// A setting keeps DuckDB away from a path.
@@ -79,7 +78,6 @@ impl Symptom {
             Self::CheckpointBlocked => has(&["Cannot CHECKPOINT"]),
             Self::ReplayFailed => has(&["Failure while replaying WAL"]),
             Self::DamagedDatabase => has(&DAMAGE) || Self::ReplayFailed.is_in(cause) || Self::Invalidated.is_in(cause),
-            Self::FileIsGone => has(&["No such file or directory"]),
             Self::FolderIsMissing => has(&["path does not exist"]),
             Self::Sandboxed => cause.message.starts_with("Permission Error"),
             Self::HttpFailed => has(&["HTTP"]),

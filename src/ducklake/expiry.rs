@@ -36,18 +36,20 @@ impl Lake {
         connection.rows(&query)?.iter().map(|row| row.get(0)).collect()
     }
 
-    /// Returns stock's columns, and `dry_run`. `ids` is not empty.
-    pub fn expire(&self, connection: &Connection, ids: &[SnapshotId], dry_run: bool) -> Result<Batch> {
-        let (lake, ids) = (sql::literal(&self.name), versions(ids));
-        let query = format!("SELECT *, {dry_run} FROM ducklake_expire_snapshots({lake}, dry_run => {dry_run}{ids})");
-        retry_conflicts(|| connection.transaction(|| connection.query(&query)))
-    }
-
     /// When the oldest snapshot was made, in microseconds since 1970.
     pub fn oldest_time(&self, connection: &Connection) -> Result<i64> {
         let query = "SELECT CAST(snapshot_time AS TIMESTAMPTZ) FROM {ducklake_snapshot} ORDER BY snapshot_id LIMIT 1";
         self.catalog_value(connection, query)
     }
+}
+
+/// Returns stock's columns, and `dry_run`. `ids` is not empty.
+///
+/// DuckLake caches statistics for each attachment, table and snapshot. It frees only those of the attachment that expires them.
+pub fn expire(connection: &Connection, attachment: &str, ids: &[SnapshotId], dry_run: bool) -> Result<Batch> {
+    let (lake, ids) = (sql::literal(attachment), versions(ids));
+    let query = format!("SELECT *, {dry_run} FROM ducklake_expire_snapshots({lake}, dry_run => {dry_run}{ids})");
+    retry_conflicts(|| connection.transaction(|| connection.query(&query)))
 }
 
 fn versions(ids: &[impl ToString]) -> String {

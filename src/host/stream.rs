@@ -4,7 +4,7 @@ use super::connection::{QueryResult, read_chunk};
 use super::handle::{Owned, borrowed_text};
 use super::logical_type::LogicalType;
 use super::{Bound, Connection, PooledConnection};
-use crate::data::{Batch, Type};
+use crate::data::{Batch, Row, Type};
 use crate::error::Result;
 use libduckdb_sys as ffi;
 
@@ -40,13 +40,16 @@ impl PooledConnection {
     /// Starts a query. A transaction that is open on the connection is rolled back when the stream is dropped.
     pub fn stream(self, sql: &str) -> Result<Stream> {
         let statement = self.prepare(sql).inspect_err(|_| self.roll_back())?;
-        // SAFETY: the statement is alive, and the stream keeps it so.
-        let result =
-            QueryResult::of(|result| unsafe { ffi::duckdb_execute_prepared_streaming(statement.raw(), result) });
-        let mut result = result.inspect_err(|_| self.roll_back())?;
+        let mut result = start(&statement).inspect_err(|_| self.roll_back())?;
         let (names, types) = result.columns().into_iter().map(|(name, ty)| (name, ty.describe())).unzip();
         Ok(Stream { result, types, names, _statement: statement, connection: self, is_kept: false })
     }
+}
+
+/// The caller keeps the statement for as long as it reads the result.
+fn start(statement: &Owned<ffi::duckdb_prepared_statement>) -> Result<QueryResult> {
+    // SAFETY: the statement is alive.
+    QueryResult::of(|result| unsafe { ffi::duckdb_execute_prepared_streaming(statement.raw(), result) })
 }
 
 impl Iterator for Stream {
@@ -69,6 +72,20 @@ impl Drop for Stream {
 }
 
 impl Connection {
+    /// For a result that is too large to hold. It takes a transaction of its own, so `visit` must not use the connection.
+    pub fn each_row(&self, sql: &str, mut visit: impl FnMut(Row) -> Result<()>) -> Result<()> {
+        self.transaction(|| {
+            let statement = self.prepare(sql)?;
+            let mut result = start(&statement)?;
+            let names: Vec<_> = result.columns().into_iter().map(|(name, _)| name).collect();
+            while let Some(chunk) = result.next_chunk()? {
+                let batch = Batch { names: names.clone(), columns: read_chunk(&chunk)? };
+                batch.rows()?.into_iter().try_for_each(&mut visit)?;
+            }
+            Ok(())
+        })
+    }
+
     /// Stores the result of a query whose sources will be gone by the time that it is read.
     pub fn keep(&self, sql: &str) -> Result<()> {
         self.execute(&format!("CREATE OR REPLACE TEMPORARY TABLE {KEPT} AS {sql}"))

@@ -3,7 +3,7 @@
 use super::{Done, Run, WORKING};
 use crate::coordination::ConsumerTable;
 use crate::data::Batch;
-use crate::ducklake::{Expiry, Lake, Purge};
+use crate::ducklake::{Expiry, Lake, Purge, expire};
 use crate::error::{Result, bail};
 use crate::host::Connection;
 use crate::ids::SnapshotId;
@@ -27,7 +27,7 @@ pub(super) fn step(run: &Run) -> Result<Done> {
     let mut ids = store.lake().expirable(connection, &Expiry::OlderThan(now_micros() - micros(retention)))?;
     let notes = keep_needed(&mut ids, store.consumers(), store.locks())?;
     for batch in ids.chunks(BATCH).filter(|_| !options.dry_run) {
-        store.lake().expire(connection, batch, false)?;
+        expire(connection, store.attachment(), batch, false)?;
         run.let_others_work()?;
     }
     Ok(Done { count: ids.len() as u64, bytes: 0, notes })
@@ -54,7 +54,8 @@ pub fn expire_snapshots(
     } else if let Some((log, locks)) = open_log_only(connection, lake)? {
         keep_needed(&mut ids, &ConsumerTable(log), &locks)?;
     }
-    ids.chunks(BATCH).map(|batch| lake.expire(connection, batch, dry_run)).collect()
+    let attachment = store.map_or(&*lake.name, Store::attachment);
+    ids.chunks(BATCH).map(|batch| expire(connection, attachment, batch, dry_run)).collect()
 }
 
 pub(super) fn purge_step(run: &Run) -> Result<Done> {

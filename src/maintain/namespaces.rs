@@ -126,7 +126,7 @@ fn remove_files(connection: &Connection, lake: &Lake, postgres: &Session, dry_ru
         }
         let keep = borrowed_by_others(postgres, &lake.metadata_schema)?;
         lake.schedule_all_files(connection, &marker)?;
-        lake.delete_scheduled(connection, i64::MAX, &keep, false)?;
+        lake.delete_due(connection, &lake.due_files(connection, i64::MAX, &keep)?)?;
     }
     Ok(named)
 }

@@ -1,6 +1,6 @@
 //! Deletes the Parquet files and the backups that a writer left behind when it died.
 
-use super::{Done, Run, WORKING, ownership};
+use super::{Done, Run, WORKING, cleanup, ownership};
 use crate::ducklake::LakeFiles;
 use crate::error::Result;
 use crate::time::{micros, now_micros, poll};
@@ -23,8 +23,10 @@ pub(super) fn step(run: &Run) -> Result<Done> {
     }
     // A file's time is known to the second.
     let cutoff = (now_micros() - micros(options.grace)).div_euclid(SECOND) * SECOND + SECOND;
-    let mut orphans = store.lake().orphans(connection, cutoff)?;
-    if orphans.old.count > 0 && !options.dry_run {
+    let find =
+        || store.lake().orphans(connection, cutoff, &cleanup::borrowed(store)?, store.tuning().max_pending_bytes);
+    let mut orphans = find()?;
+    if !orphans.old.is_empty() && !options.dry_run {
         // An open commit's files look like orphans. Those of a commit that begins after the cutoff are too young.
         std::thread::sleep(Duration::from_micros((cutoff + SECOND / 20 - now_micros()).max(0) as u64));
         let newest = store.snapshot(connection)?.id;
@@ -32,7 +34,7 @@ pub(super) fn step(run: &Run) -> Result<Done> {
         if poll(PATIENCE, have_ended)?.is_none() {
             return Ok(Done::skipped("a commit is under way, and its files look like orphans"));
         }
-        orphans = store.lake().orphans(connection, cutoff)?;
+        orphans = find()?;
     }
     if let Some(file) = orphans.foreign {
         return Ok(Done::skipped(format!("another lake may share the data path: {file} is of no table of this one")));
@@ -40,8 +42,12 @@ pub(super) fn step(run: &Run) -> Result<Done> {
     if let Some(file) = orphans.doubtful {
         return Ok(Done::skipped(format!("the catalog may name {file} by another path")));
     }
-    if orphans.old.count > 0 && !options.dry_run {
-        store.lake().delete_orphans(connection, cutoff)?;
+    if !options.dry_run {
+        store.lake().delete_files(connection, &orphans.old)?;
     }
-    Ok(Done { count: orphans.old.count, bytes: orphans.old.bytes, notes: Vec::new() })
+    Ok(Done {
+        count: orphans.old.len() as u64,
+        bytes: orphans.old.iter().map(|file| file.size).sum(),
+        notes: Vec::new(),
+    })
 }

@@ -9,9 +9,9 @@ use std::io::ErrorKind::NotFound;
 const OBJECT_STORES: [&str; 8] = ["s3", "s3a", "s3n", "gs", "gcs", "r2", "az", "azure"];
 
 /// Azure's Data Lake has real folders. DuckDB fails on one that is missing, and takes `**` only at a pattern's end.
-const DATA_LAKE: [&str; 2] = ["abfss", "abfs"];
+pub(super) const DATA_LAKE: [&str; 2] = ["abfss", "abfs"];
 
-fn has_scheme(path: &str, schemes: &[&str]) -> bool {
+pub(super) fn has_scheme(path: &str, schemes: &[&str]) -> bool {
     path.split_once("://").is_some_and(|(scheme, _)| schemes.contains(&scheme))
 }
 

@@ -1,11 +1,12 @@
-//! Files in a folder, under an `s3://` prefix or behind a URL, reached without DuckDB. Only [`data_path`] goes
-//! through it.
+//! Files in a folder, under an `s3://` prefix or behind a URL, reached without DuckDB. Only [`data_path`] and
+//! [`listing`] go through it.
 //!
 //! Every call blocks, and every request has a time limit. A key is a `/`-separated path below the root.
 
 pub mod data_path;
 mod folder;
 mod http;
+pub mod listing;
 mod remote;
 mod s3;
 

@@ -150,3 +150,16 @@ def test_lakes_of_one_database_share_their_second_connection(lake):
     assert rows(db, "SELECT row_count FROM lakefront_flush('c')") == [(1,)]
     rows(db, "CALL lakefront_close('c')")
     wait_until(lambda: lake.wal(ours) == [(0,)], "the connections to end")
+
+
+def test_expiry_frees_the_statistics_that_flushes_have_cached(lake):
+    db = lake.open(flusher=False)
+    rows(db, f"CREATE TABLE lake.t (id BIGINT); {KEY}")
+
+    def cached_after(flushes):
+        rows(db, "CALL lakefront_upsert('lake', 't', {id: 1}); CALL lakefront_flush('lake');" * flushes)
+        rows(db, "CALL lakefront_maintain('lake', retention => '0 seconds')")
+        return value(db, "SELECT memory_usage_bytes FROM duckdb_memory() WHERE tag = 'OBJECT_CACHE'")
+
+    _, settled, later = map(cached_after, (2, 2, 10))
+    assert 0 < later <= settled

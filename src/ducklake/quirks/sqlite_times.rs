@@ -7,6 +7,9 @@ use crate::error::Result;
 use crate::host::Connection;
 use crate::ids::SnapshotId;
 
+/// Before 1970, even as text and in any zone.
+pub(in crate::ducklake) const LONG_AGO: &str = "1969-01-01 00:00:00+00";
+
 impl Lake {
     /// The snapshots that `expiry` names by their time, in order. `None` if DuckLake can be asked for them.
     pub(in crate::ducklake) fn expirable_in_sqlite(
@@ -35,7 +38,7 @@ impl Lake {
             return Ok(cutoff);
         }
         let date_back = format!(
-            "UPDATE {{ducklake_files_scheduled_for_deletion}} SET schedule_start = '1969-01-01 00:00:00+00'
+            "UPDATE {{ducklake_files_scheduled_for_deletion}} SET schedule_start = '{LONG_AGO}'
              WHERE CAST(schedule_start AS TIMESTAMPTZ) < {}",
             timestamp(cutoff)
         );

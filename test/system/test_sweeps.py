@@ -1,0 +1,73 @@
+"""Cleanup and the orphan sweep go through a data path of any size, and delete only what nobody uses."""
+
+from pathlib import Path
+
+import pytest
+from test_costs import peak_mebibytes
+from test_maintenance import maintain, plant_orphan, two_files
+
+from harness import rows, value
+
+SIZES = "SELECT step, count, bytes FROM lakefront_maintain('lake', grace => '0 seconds') WHERE step IN {}"
+
+
+@pytest.mark.catalogs("duckdb")
+def test_memory_does_not_follow_the_number_of_files(lake):
+    """A few tables that flush all day leave as many waiting for their `grace` to end."""
+    child = lake.spawn(flusher=False)
+    two_files(child)
+    maintain(child)
+    for n in range(50_000):
+        Path(f"{lake.data_path}main/t/ducklake-{n}.parquet").touch()
+    rows(
+        child,
+        """INSERT INTO __ducklake_metadata_lake.ducklake_files_scheduled_for_deletion
+           SELECT 1000 + range, 'main/t/ducklake-' || range || '.parquet', true, now() - to_days((range < 9)::INTEGER * 2)
+           FROM range(50_000)""",
+    )
+    orphan, before = plant_orphan(lake), peak_mebibytes(child)
+    done = maintain(child, "grace => '1 day'")
+    assert (done["cleanup"], done["orphans"], orphan.exists()) == ((9, None), (1, None), False)
+    assert peak_mebibytes(child) - before < 40
+
+
+@pytest.mark.catalogs("duckdb", "sqlite", "postgres")
+def test_orphans_go_whatever_their_names_and_what_is_scheduled_stays(lake):
+    db = lake.open(flusher=False)
+    two_files(db)
+    maintain(db, "grace => '1 day'")
+    needed, model = set(lake.parquet_files()), plant_orphan(lake)
+    for name in ["it's", "a\\b", "{DATA_PATH}", "{ducklake_table}", "[*]?", "é", *range(1000)]:
+        model.with_name(f"{name}.parquet").hardlink_to(model)
+    assert maintain(db, "grace => '1 day'")["orphans"] == (1007, None)
+    assert set(lake.parquet_files()) == needed
+    assert maintain(db)["cleanup"] == (2, None)
+
+
+@pytest.mark.catalogs("duckdb")
+@pytest.mark.parametrize("memory", [20_000, 1_000], ids=["a few parts", "the most parts"])
+def test_an_object_store_is_listed_in_parts(lake, s3, memory):
+    bucket = s3.bucket()
+    db = lake.open(data_path=f"{bucket}/data/", s3=s3.option(), flusher=False, max_pending_bytes=memory)
+    rows(db, "CREATE TABLE lake.t (id BIGINT);" + "INSERT INTO lake.t FROM range(20_000);" * 20)
+    merged = value(db, f"SELECT sum(size) FROM read_blob('{bucket}/data/main/t/*')")
+    names = [f"ducklake-{digit * 12}{kind}.parquet" for digit in "0123456789abcdefZ" for kind in ("", "-delete")]
+    for name in names:
+        rows(db, f"COPY (SELECT 'x'::BLOB) TO '{bucket}/data/main/t/{name}' (FORMAT blob)")
+    assert rows(db, SIZES.format(("cleanup", "orphans"))) == [("cleanup", 20, merged), ("orphans", 34, 34)]
+    assert value(db, f"SELECT count(*) FROM glob('{bucket}/data/**/*.parquet')") == 1
+    assert value(db, "SELECT count(id) FROM lake.t") == 400_000
+
+
+@pytest.mark.catalogs("postgres")
+def test_a_file_that_another_namespace_has_added_outlives_its_own_table(lake):
+    db = lake.open(flusher=False)
+    rows(db, "CREATE TABLE lake.t AS FROM range(20_000) r(id)")
+    [file] = lake.parquet_files()
+    other = lake.stock(metadata_schema="other", meta_schema="other", data_path=f"{lake.folder}/other/")
+    rows(other, f"CREATE TABLE lake.t (id BIGINT); CALL ducklake_add_data_files('lake', 't', '{file}')")
+    rows(db, "DELETE FROM lake.t")
+    assert [maintain(db)["orphans"] for _ in range(2)] == [(0, None)] * 2
+    assert value(other, "SELECT count(id) FROM lake.t") == 20_000
+    rows(other, "DROP TABLE lake.t; CALL ducklake_expire_snapshots('lake', older_than => now())")
+    assert maintain(db)["orphans"] == (1, None)
