@@ -90,9 +90,9 @@ def test_a_new_replica(lake, updater):
     assert rows(reader, "FROM copy.t ORDER BY id") == BEFORE
 
 
-def overlap_two_deletes(updater):
+def overlap_two_deletes(updater, before="SELECT 1"):
     """The one that began first has yet to commit."""
-    rows(updater, "ROLLBACK; INSERT INTO lake.t SELECT range, 0 FROM range(100, 200)")
+    rows(updater, f"ROLLBACK; INSERT INTO lake.t SELECT range, 0 FROM range(100, 200); {before}")
     rows(updater, "BEGIN; DELETE FROM lake.t WHERE id BETWEEN 40 AND 59")
     rows(updater.cursor(), "DELETE FROM lake.t WHERE id >= 150")
 
@@ -105,12 +105,23 @@ def test_a_read_that_has_no_intact_snapshot_is_refused(lake, updater):
     assert value(reader, "SELECT count(*) FROM lake_live.t") == 110
 
 
-def test_followers_that_stood_between_two_deletes_do_not_miss_the_second(lake, updater):
-    overlap_two_deletes(updater)
+INLINE = "CALL lake.set_option('data_inlining_row_limit', 10); DELETE FROM lake.t WHERE id = 100"
+AGAIN = "DELETE FROM lake.t WHERE id BETWEEN 60 AND 79"
+BEFORE_AND_AFTER = {
+    "alone": ("SELECT 1", "", 110),
+    "beside an inlined delete": (INLINE, "", 109),
+    "after a flush of inlined deletes": (f"{INLINE}; CALL lakefront_flush_inlined_data('lake')", "", 109),
+    "the file is deleted from again": ("SELECT 1", AGAIN, 90),
+}
+
+
+@pytest.mark.parametrize(("before", "after", "left"), BEFORE_AND_AFTER.values(), ids=BEFORE_AND_AFTER)
+def test_followers_that_stood_between_two_deletes_do_not_miss_the_second(lake, updater, before, after, left):
+    overlap_two_deletes(updater, before)
     db = updater.cursor()
     rows(db, "CALL lakefront_replicate('lake', 'near', follow => false); CALL lakefront_subscribe('lake', 'one', 't')")
-    rows(updater, "COMMIT; CALL lakefront_sync('near')")
-    assert value(db, "SELECT count(*) FROM near.t") == 110
+    rows(updater, f"COMMIT; {after}; CALL lakefront_sync('near')")
+    assert value(db, "SELECT count(*) FROM near.t") == left
     with pytest.raises(duckdb.Error, match="has overlapped with snapshot"):
         rows(db, "FROM lakefront_poll('lake', 'one')")
 
@@ -127,6 +138,18 @@ def test_a_flush_of_inlined_deletes_is_not_taken_for_an_overlap(lake, prefix):
     assert value(reader, count) == 79
     rows(db, "DELETE FROM lake.t WHERE id = 21")
     assert rows(db, "SELECT change_type, id FROM lakefront_poll('lake', 'one')") == [("delete", 21)]
+
+
+@pytest.mark.catalogs("duckdb", "sqlite", "postgres")
+@pytest.mark.parametrize("oddity", ["none", "encrypted", "the replaced files are gone"])
+def test_deletes_that_follow_each_other_are_not_taken_for_an_overlap(lake, oddity):
+    db = lake.open(flush_interval=NEVER, inlining_row_limit=0, encrypted=oddity == "encrypted")
+    rows(db, f"{CREATE}; DELETE FROM lake.t WHERE id = 0; CALL lakefront_subscribe('lake', 'one', 't')")
+    rows(db, "".join(f"DELETE FROM lake.t WHERE id = {id};" for id in (1, 2, 3)))
+    if oddity == "the replaced files are gone":
+        for (path,) in rows(db, "FROM ducklake_cleanup_old_files('lake', cleanup_all => true, dry_run => true)"):
+            Path(path).unlink()
+    assert rows(db, "SELECT id FROM lakefront_poll('lake', 'one')") == [(1,), (2,), (3,)]
 
 
 def test_a_repair_replays_a_flush_that_was_overtaken(lake):

@@ -6,7 +6,7 @@
 use super::statistics::MEND;
 use crate::data::Table;
 use crate::ducklake::snapshot::next_file_sql;
-use crate::ducklake::{Activity, Change, FLUSH_INLINED, Lake};
+use crate::ducklake::{Activity, Change, Lake};
 use crate::error::{Result, bail};
 use crate::host::Connection;
 use crate::ids::{SnapshotId, TableId};
@@ -61,30 +61,5 @@ impl Lake {
             bail!(Conflict, "two deletes from the table have overlapped with this read: start a new transaction");
         }
         Ok(intact)
-    }
-
-    /// Whether a snapshot above `after` and up to `last` is known to have dated its deletes at `after` or earlier. Even a
-    /// change to the table may lie in between, as deletes from two files are no conflict.
-    pub fn has_early_deletes(
-        &self,
-        connection: &Connection,
-        table_id: TableId,
-        after: SnapshotId,
-        last: SnapshotId,
-    ) -> Result<bool> {
-        let query = format!(
-            "SELECT EXISTS (
-                 SELECT 1 FROM {{ducklake_delete_file}} AS deletes
-                 WHERE table_id = {table_id} AND partial_max <= {after} AND {} AND NOT {}
-             ) AS is_early",
-            is_newer_sql(after),
-            is_newer_sql(last)
-        );
-        // What was inlined has old dates by right. A flush of inlined deletes alone is listed as a delete.
-        let flushes =
-            |one: &Activity| one.has(&[Change::InlinedFlush], table_id) || one.our_message.starts_with(FLUSH_INLINED);
-        Ok(self.catalog_value(connection, &query)?
-            && self.delete_store(connection, table_id)?.is_none()
-            && !self.activity(connection, after + 1, last)?.iter().any(flushes))
     }
 }

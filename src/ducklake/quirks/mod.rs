@@ -13,6 +13,7 @@ pub mod inlined_stores;
 pub mod merges;
 pub mod nans;
 pub mod new_files;
+mod overlaps;
 pub mod passwords;
 pub mod publications;
 pub mod reserved_columns;
