@@ -47,9 +47,9 @@ def folders(run):
 
 
 def memory(run):
-    """In MiB, by role."""
+    """In MiB, by role. Mapped files are left out: the kernel drops their pages at will, which would hide a leak."""
     status = {role: (folder / "status").read_text() for role, folder in folders(run).items()}
-    return {role: int(text.split("VmRSS:")[1].split()[0]) / 1024 for role, text in status.items()}
+    return {role: int(text.split("RssAnon:")[1].split()[0]) / 1024 for role, text in status.items()}
 
 
 def counts(run):
