@@ -7,13 +7,15 @@ use super::metadata::timestamp;
 use super::quirks::sqlite_times::LONG_AGO;
 use crate::error::Result;
 use crate::host::Connection;
-use crate::sql;
 use crate::storage::listing::{Listed, each_file};
 use crate::time::retry_conflicts;
+use crate::{fault, sql};
 use std::collections::HashSet;
 
 const SCHEDULE: &str =
     "INSERT INTO {ducklake_files_scheduled_for_deletion} (data_file_id, path, path_is_relative, schedule_start)";
+/// The id under which orphans are scheduled, for just as long as it takes to delete them.
+const ORPHAN: i64 = NEVER + 1;
 /// How many files one statement schedules.
 const BATCH: usize = 1_000;
 
@@ -36,7 +38,7 @@ impl Lake {
     pub(super) fn scheduled_sql(&self, cutoff: i64) -> String {
         format!(
             "SELECT data_file_id AS id, {} AS full_path FROM {{ducklake_files_scheduled_for_deletion}} AS file
-             WHERE CAST(schedule_start AS TIMESTAMPTZ) < {}",
+             WHERE CAST(schedule_start AS TIMESTAMPTZ) < {} AND data_file_id <> {ORPHAN}",
             full_path("file", &sql::literal(&self.data_path)),
             timestamp(cutoff)
         )
@@ -72,20 +74,35 @@ impl Lake {
 
     /// The spared ones are only taken off the schedule.
     pub fn delete_due(&self, connection: &Connection, Due { cutoff, spared, .. }: &Due) -> Result<()> {
-        if !spared.is_empty() {
-            let forget = "DELETE FROM {ducklake_files_scheduled_for_deletion} WHERE data_file_id IN";
-            self.change_catalog(connection, &format!("{forget} ({})", sql::list(spared.iter().map(i64::to_string))))?;
-        }
+        self.unschedule(connection, spared)?;
         self.delete_scheduled(connection, self.single_out_scheduled(connection, *cutoff)?)
     }
 
-    /// Deletes files that the catalog does not name.
-    pub fn delete_files(&self, connection: &Connection, files: &[Listed]) -> Result<()> {
+    /// Deletes these files, unless the catalog has come to name them.
+    pub fn delete_orphans(&self, connection: &Connection, files: &[Listed]) -> Result<()> {
         files.chunks(BATCH).try_for_each(|batch| {
-            let rows = batch.iter().map(|file| format!("({NEVER}, {}, false, '{LONG_AGO}')", sql::literal(&file.path)));
-            self.change_catalog(connection, &format!("{SCHEDULE} VALUES {}", sql::list(rows)))?;
-            self.delete_scheduled(connection, 0)
+            let schedule = format!(
+                "{SCHEDULE} SELECT {ORPHAN}, path, false, '{LONG_AGO}' FROM (VALUES {}) AS orphan(path)
+                 WHERE NOT EXISTS (SELECT 1 FROM ({}) AS named WHERE full_path = orphan.path)",
+                sql::list(batch.iter().map(|file| format!("({})", sql::literal(&file.path)))),
+                self.named_files_sql()
+            );
+            fault::point("orphans.before_schedule")?;
+            self.unschedule(connection, [])?;
+            let outcome = self.change_catalog(connection, &schedule).and_then(|()| {
+                fault::point("orphans.after_schedule")?;
+                self.delete_scheduled(connection, 0)
+            });
+            // A file that cannot be deleted would fail every later cleanup, stock's too.
+            outcome.inspect_err(|_| drop(self.unschedule(connection, [])))
         })
+    }
+
+    /// Also takes off the orphans that a sweep has left there when it died, since they may be needed by now.
+    fn unschedule<'a>(&self, connection: &Connection, ids: impl IntoIterator<Item = &'a i64>) -> Result<()> {
+        let ids = sql::list(ids.into_iter().chain([&ORPHAN]).map(i64::to_string));
+        let forget = format!("DELETE FROM {{ducklake_files_scheduled_for_deletion}} WHERE data_file_id IN ({ids})");
+        self.change_catalog(connection, &forget)
     }
 
     fn delete_scheduled(&self, connection: &Connection, cutoff: i64) -> Result<()> {
@@ -94,7 +111,7 @@ impl Lake {
         retry_conflicts(|| connection.execute(&query))
     }
 
-    /// Lists the data path, in about `most_bytes` of memory at most.
+    /// Lists the data path. `most_bytes` is the memory to aim for.
     pub fn each_file(&self, connection: &Connection, most_bytes: u64, visit: impl FnMut(Listed)) -> Result<()> {
         let count = "SELECT (SELECT count(*) FROM {ducklake_data_file}) + (SELECT count(*) FROM {ducklake_delete_file})
                             + (SELECT count(*) FROM {ducklake_files_scheduled_for_deletion}) AS file_count";

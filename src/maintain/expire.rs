@@ -27,10 +27,15 @@ pub(super) fn step(run: &Run) -> Result<Done> {
     let mut ids = store.lake().expirable(connection, &Expiry::OlderThan(now_micros() - micros(retention)))?;
     let notes = keep_needed(&mut ids, store.consumers(), store.locks())?;
     for batch in ids.chunks(BATCH).filter(|_| !options.dry_run) {
-        expire(connection, store.attachment(), batch, false)?;
+        expire(connection, busiest_attachment(store), batch, false)?;
         run.let_others_work()?;
     }
     Ok(Done { count: ids.len() as u64, bytes: 0, notes })
+}
+
+/// The one through which writes are committed, and which has therefore cached the most.
+fn busiest_attachment(store: &Store) -> &str {
+    if store.write_path().uses_log() { store.attachment() } else { &store.lake().name }
 }
 
 /// Stock's columns and `dry_run`, for each snapshot that it expired. `store` is the lake's, if it is open.
@@ -54,7 +59,7 @@ pub fn expire_snapshots(
     } else if let Some((log, locks)) = open_log_only(connection, lake)? {
         keep_needed(&mut ids, &ConsumerTable(log), &locks)?;
     }
-    let attachment = store.map_or(&*lake.name, Store::attachment);
+    let attachment = store.map_or(&*lake.name, busiest_attachment);
     ids.chunks(BATCH).map(|batch| expire(connection, attachment, batch, dry_run)).collect()
 }
 

@@ -43,7 +43,7 @@ pub(super) fn step(run: &Run) -> Result<Done> {
         return Ok(Done::skipped(format!("the catalog may name {file} by another path")));
     }
     if !options.dry_run {
-        store.lake().delete_files(connection, &orphans.old)?;
+        store.lake().delete_orphans(connection, &orphans.old)?;
     }
     Ok(Done {
         count: orphans.old.len() as u64,

@@ -66,9 +66,6 @@ pub(super) fn copy_of(connection: &Connection, lake: &Lake, marker: &str) -> Res
 pub(super) fn doubt(run: &Run) -> Result<Option<String>> {
     let Run { store, connection, .. } = *run;
     let lake = store.lake();
-    if lake.data_path.contains(['*', '?', '[']) {
-        return Ok(Some("DuckLake would read the data path as a pattern, which other lakes' paths may match".into()));
-    }
     let home = canonical(&lake.data_path)?;
     let overlaps = |path: &str| canonical(path).map(|path| path.starts_with(&home) || home.starts_with(&path));
     for (namespace, is_readable) in store.postgres().map_or(Ok(Vec::new()), Namespace::all)? {

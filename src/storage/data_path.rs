@@ -83,7 +83,7 @@ pub fn find_below(
 }
 
 /// Azure's `container@account/` is listed as `account/container/`, which the user's secret may not cover.
-fn respell(folder: &str, file: String) -> String {
+pub(super) fn respell(folder: &str, file: String) -> String {
     let parts = folder.split_once("://").and_then(|(scheme, rest)| {
         let (authority, rest) = rest.split_once('/')?;
         let (container, account) = authority.split_once('@')?;

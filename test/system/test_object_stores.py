@@ -84,7 +84,7 @@ def test_a_flush_backs_up_its_own_files_in_bounded_sizes_and_no_bulk_load(lake, 
     assert rows(stock, "SELECT count(*), sum(v) FROM lake.t") == [(9000, 5000)]
 
 
-def test_flush_verify_and_repair_on_azures_data_lake(db, lake):
+def test_flush_verify_repair_and_sweep_on_azures_data_lake(db, lake):
     def replace(path, change):
         old = azure.files.pop(key := path.removeprefix(f"{azure.url}/"))
         if change:
@@ -94,6 +94,9 @@ def test_flush_verify_and_repair_on_azures_data_lake(db, lake):
         lake.data_path = f"{azure.url}/data/"
         rows(db, azure.secret_sql())
         live_a_life(db, lake, replace)
+        azure.files["data/orphan.parquet"] = b"old"
+        swept = value(db, "SELECT bytes FROM lakefront_maintain('lake') WHERE step = 'orphans'")
+        assert (swept, "data/orphan.parquet" in azure.files) == (3, False)
         rows(db, "CALL lakefront_close('lake')")
 
 
