@@ -24,7 +24,8 @@ def test_memory_does_not_follow_the_number_of_files(lake):
     rows(
         child,
         """INSERT INTO __ducklake_metadata_lake.ducklake_files_scheduled_for_deletion
-           SELECT 1000 + range, 'main/t/ducklake-' || range || '.parquet', true, now() - to_days((range < 9)::INTEGER * 2)
+           SELECT 1000 + range, 'main/t/ducklake-' || range || '.parquet', true,
+                  now() - to_days((range < 9)::INTEGER * 2)
            FROM range(50_000)""",
     )
     orphan, before = plant_orphan(lake), peak_mebibytes(child)
