@@ -101,7 +101,7 @@ def test_maintenance_outlives_a_lost_reply_to_each_of_its_commits(lake):
         db = lake.open(flusher=False, inlining_row_limit=10)
         for message in (b"flush_inlined data", b"merge files", b"rewrite files"):
             make_work(db)
-            proxy.lose_commit(after=message)
+            proxy.lose_commit(after=b"'%s'" % message)
             with pytest.raises(duckdb.Error, match="unknown"):
                 rows(db, "CALL lakefront_maintain('lake')")
             check_work(db, "lake")
