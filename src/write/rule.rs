@@ -65,9 +65,26 @@ impl Planned {
         };
         Ok(Self { changes: self.changes.take(rows)?, action, ..self })
     }
+
+    /// Only the rows after a step's last truncate are compared. Late ones before it must not reach the log's feed either.
+    fn split_at_truncates(self) -> Vec<Self> {
+        let (orders, count) = match &self.action {
+            Action::WriteInOrder(orders) if self.changes.first_kept() > 1 => (orders, self.changes.len()),
+            _ => return vec![self],
+        };
+        let truncates = (1..count).filter(|row| self.changes.op(*row) == Op::Truncate);
+        let bounds: Vec<_> = [0].into_iter().chain(truncates).chain([count]).collect();
+        let part = |(start, end): (&usize, &usize)| Self {
+            changes: self.changes.slice(*start, end - start),
+            action: Action::WriteInOrder(orders.slice(*start, end - start)),
+            number: self.number,
+        };
+        bounds.iter().zip(&bounds[1..]).map(part).collect()
+    }
 }
 
 pub fn checked(steps: Vec<Planned>) -> Checked {
+    let steps: Vec<_> = steps.into_iter().flat_map(Planned::split_at_truncates).collect();
     let reads = steps.iter().filter(|step| !matches!(step.action, Action::Write));
     let reads: Vec<_> = reads.map(|step| step.changes.clone()).collect();
     if reads.is_empty() {
